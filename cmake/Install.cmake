@@ -1,0 +1,18 @@
+# The headers, the libraries and a relocatable CMake package.
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/thaw)
+
+install(DIRECTORY include/thaw TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+install(TARGETS thaw EXPORT thawTargets)
+if(THAW_BUILD_TEXT)
+  install(TARGETS thaw_text EXPORT thawTargets)
+endif()
+install(EXPORT thawTargets NAMESPACE thaw:: DESTINATION ${package_dir})
+
+configure_package_config_file(cmake/thawConfig.cmake.in thawConfig.cmake
+  INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(thawConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/thawConfig.cmake ${PROJECT_BINARY_DIR}/thawConfigVersion.cmake
+  DESTINATION ${package_dir})

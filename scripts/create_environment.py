@@ -1,0 +1,25 @@
+"""Create a conda environment with py-rattler, where no conda client is installed.
+
+Usage: create_environment.py ENVIRONMENT_YML PREFIX
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import rattler
+import yaml
+
+
+async def create(specification: Path, prefix: Path) -> None:
+    wanted = yaml.safe_load(specification.read_text(encoding="utf-8"))
+    records = await rattler.solve(
+        wanted["channels"],
+        wanted["dependencies"],
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
+
+
+if __name__ == "__main__":
+    asyncio.run(create(Path(sys.argv[1]), Path(sys.argv[2])))

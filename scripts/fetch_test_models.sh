@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Puts the pretrained models that the [hub] tests read (2 GB) into the Hugging Face cache.
+# Usage: ./dev run scripts/fetch_test_models.sh
+set -euo pipefail
+
+tokenizer=(--include '*.json' --include '*.txt' --include '*.model' --exclude '*/*')
+for model in sentence-transformers/all-MiniLM-L6-v2 google-bert/bert-base-uncased \
+  FacebookAI/xlm-roberta-base timm/resnet18.a1_in1k; do
+  hf download --quiet "$model" "${tokenizer[@]}" --include model.safetensors
+done
+for model in google-bert/bert-base-cased google-bert/bert-base-multilingual-cased; do
+  hf download --quiet "$model" "${tokenizer[@]}"
+done

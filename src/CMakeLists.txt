@@ -1,0 +1,29 @@
+thaw_add_precompiled_header(thaw_pch <filesystem> <fstream> <span> <torch/nn.h> <torch/optim.h>
+  <torch/autograd.h> <torch/csrc/jit/api/module.h> <nlohmann/json.hpp>)
+target_link_libraries(thaw_pch PRIVATE nlohmann_json::nlohmann_json)
+
+# The parts that never see libtorch: the SIMD loops, and the logger, whose spdlog needs its own
+# fmt rather than the one that libtorch ships.
+add_library(thaw_torchless OBJECT)
+thaw_compile_settings(thaw_torchless)
+thaw_add_folders(thaw_torchless core/logging kernels)
+set_target_properties(thaw_torchless PROPERTIES UNITY_BUILD OFF)
+target_include_directories(thaw_torchless PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(thaw_torchless PRIVATE spdlog::spdlog hwy::hwy)
+
+thaw_add_library(thaw thaw)
+thaw_add_folders(thaw
+  core hooks random formats analysis softmax probe freeze weights inspect train)
+get_target_property(sources thaw SOURCES)
+list(FILTER sources EXCLUDE REGEX "/core/logging/")
+set_target_properties(thaw PROPERTIES SOURCES "${sources};$<TARGET_OBJECTS:thaw_torchless>")
+target_include_directories(thaw SYSTEM PRIVATE ${THAW_XXHASH_INCLUDE_DIR})
+target_link_libraries(thaw
+  PUBLIC torch Eigen3::Eigen
+  PRIVATE spdlog::spdlog hwy::hwy Threads::Threads)
+
+if(THAW_BUILD_TEXT)
+  thaw_add_library(thaw_text text)
+  thaw_add_folders(thaw_text text)
+  target_link_libraries(thaw_text PUBLIC thaw PRIVATE sentencepiece utf8proc::utf8proc)
+endif()
