@@ -1,0 +1,34 @@
+#include "core/files.h"
+
+#include "core/json.h"
+#include "support/testing.h"
+
+using namespace std::string_literals;
+
+TEST_CASE("a file is replaced only by a commit") {
+  const thaw::testing::TempDir dir;
+  const auto path = dir.write("file", "old");
+  thaw::detail::AtomicFile("test", path).write("new");
+  CHECK(thaw::detail::read_file("test", path, 3) == "old");
+  CHECK(std::distance(std::filesystem::directory_iterator(dir.path()), {}) == 1);
+  thaw::detail::write_file("test", path, "newer");
+  CHECK(thaw::detail::read_file("test", path, 5) == "newer");
+  CHECK_FAILS(thaw::detail::read_file("test", path, 4), "has 5 bytes; the limit is 4");
+  CHECK_FAILS(thaw::detail::read_file("test", dir / "other", 4), "No such file");
+}
+
+TEST_CASE("text is decoded from UTF-16 and byte-order marks") {
+  CHECK(thaw::detail::decode_text("\xEF\xBB\xBFé") == "é");
+  CHECK(thaw::detail::decode_text("\xFF\xFE\xE9\0\x3D\xD8\x00\xDE"s) == "é😀");
+  CHECK(thaw::detail::decode_text("\0{\x20\xAC"s) == "{€");
+}
+
+TEST_CASE("JSON may have comments and trailing commas, and errors give the place") {
+  const auto parse = [](const std::string& text) {
+    return thaw::detail::parse_json("test", text, "a.json");
+  };
+  CHECK(parse("{ // note\n \"a\": [1, 2,], }").at("a").size() == 2);
+  CHECK_FAILS(parse("{\n\"a\" 1}"), "a.json is not valid JSON: parse error at line 2, column 5");
+  CHECK_FAILS(parse(R"({"a": 1, "a": 2})"), R"(the key "a" twice)");
+  CHECK_FAILS(parse(std::string(100, '[')), "64 levels");
+}
