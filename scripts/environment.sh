@@ -23,7 +23,7 @@ create_with_rattler() {
 # create_environment SPECIFICATION PREFIX
 create_environment() {
   if command -v micromamba >/dev/null; then
-    micromamba create --yes --quiet --override-channels -c conda-forge --file "$1" --prefix "$2"
+    micromamba create --yes --override-channels -c conda-forge --file "$1" --prefix "$2"
   elif command -v mamba >/dev/null; then
     CONDA_ALWAYS_YES=true mamba env create --quiet --file "$1" --prefix "$2"
   elif command -v conda >/dev/null; then

@@ -3,6 +3,6 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python=3.13
   - pytorch=2.14.1=cpu_mkl*
   - pip
