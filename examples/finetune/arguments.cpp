@@ -1,0 +1,98 @@
+#include "arguments.h"
+
+#include <charconv>
+#include <cstdlib>
+
+#include <CLI/CLI.hpp>
+
+namespace finetune {
+
+namespace {
+
+// CLI11's own range check lets NaN through and reads 010 as eight.
+template <class Number>
+CLI::Validator between(Number low, Number high) {
+  const auto check = [=](std::string& text) {
+    Number value{};
+    const char* last = text.data() + text.size();
+    const auto [end, error] = std::from_chars(text.data(), last, value);
+    std::ostringstream result;
+    if (error != std::errc() || end != last || !(value >= low && value <= high)) {
+      result << '"' << text << "\" is not a " << (std::is_integral_v<Number> ? "whole " : "")
+             << "number from " << low << " to " << high;
+    } else if constexpr (std::is_integral_v<Number>) {
+      text = std::to_string(value);
+    }
+    return result.str();
+  };
+  return {check, ""};
+}
+
+void describe(CLI::App& app, Arguments& to) {
+  const auto option = [&](const char* flag, const char* type, auto& field, const char* help) {
+    return app.add_option(flag, field, help)->type_name(type);
+  };
+  const auto count = [&](const char* flag, auto& field, int64_t least, const char* help) {
+    return option(flag, "N", field, help)->transform(between<int64_t>(least, 1'000'000'000));
+  };
+  // A flag that is given twice takes its last value, so that a script's flags can be overridden.
+  app.option_defaults()->take_last()->always_capture_default();
+
+  app.option_defaults()->group("Files");
+  option("--model", "FOLDER", to.model, "A BERT or XLM-RoBERTa model in Hugging Face's layout")
+      ->required();
+  option("--train", "FILE", to.train, "Labelled texts: CSV, TSV or JSON Lines")->required();
+  option("--test", "FILE", to.test, "Labelled texts that only measure the result")->required();
+  option("--out", "DIR", to.out, "Receives model/, metrics.json and report.html")->required();
+  option("--text-column", "NAME", to.columns.text, "Default: text, sentence, tweet or the like");
+  option("--label-column", "NAME", to.columns.label, "Default: label, category or the like");
+
+  app.option_defaults()->group("Training");
+  count("--epochs", to.epochs, 1, "Passes over the training data");
+  count("--max-steps", to.max_steps, 1, "Train for fewer steps than the epochs would take");
+  count("--batch-size", to.batch_size, 1, "Examples in a step");
+  count("--max-length", to.max_length, 3, "Tokens kept of each text, within the model's limit");
+  option("--learning-rate", "X", to.learning_rate,
+         "The encoder's peak rate. Default: 2e-4 at width 384, 5e-5 at width 768")
+      ->check(between(1e-12, 1.0));
+  option("--head-learning-rate", "X", to.head_learning_rate,
+         "The output layer's peak rate. Default: 25 times the encoder's, at most 0.01")
+      ->check(between(1e-12, 1.0));
+  option("--validation-share", "X", to.validation_share,
+         "The part of the training file that is held out for validation and calibration")
+      ->check(between(0.0, 0.5));
+  option("--seed", "N", to.seed, "Decides the split, the order of the data and dropout")
+      ->transform(between<uint64_t>(0, UINT64_MAX));
+  app.add_flag("--from-scratch", to.from_scratch, "Start from random weights, with none frozen");
+
+  app.option_defaults()->group("Freezing");
+  option("--schedule", "FILE|none", to.schedule,
+         "A freezing schedule in JSON. Default: thaw layer by layer from the top");
+  option("--freeze", "SELECTOR", to.freeze, "Parts that never train, such as \"embeddings\"");
+  count("--cache-mb", to.cache_mb, 0, "Memory for the outputs of frozen layers; 0 keeps none");
+
+  app.option_defaults()->group("Stopping and resuming");
+  count("--checkpoint-every", to.checkpoint_every, 0, "Save every N steps. Ctrl-C always saves");
+  auto* resume = app.add_flag("--resume", to.resume, "Continue the run in DIR, if there is one");
+  app.add_flag("--overwrite", to.overwrite, "Replace the run in DIR")->excludes(resume);
+
+  app.option_defaults()->group("Hardware");
+  option("--device", "NAME", to.device, "cpu, cuda or cuda:1");
+  app.add_flag("--bf16", to.bf16, "Train under bfloat16 autocast");
+}
+
+}  // namespace
+
+Arguments parse_arguments(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Fine-tunes a pretrained encoder into a text classifier.", "thaw-finetune");
+  describe(app, arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    std::exit(app.exit(error) == 0 ? 0 : 2);
+  }
+  return arguments;
+}
+
+}  // namespace finetune

@@ -1,0 +1,46 @@
+// The command line of thaw-finetune.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "table/table.h"
+
+namespace finetune {
+
+/// Each field is the flag of the same name, and parse_arguments holds its description.
+struct Arguments {
+  std::filesystem::path model;
+  std::filesystem::path train;
+  std::filesystem::path test;
+  std::filesystem::path out;
+  ColumnNames columns;
+  int64_t max_length = 128;
+  double validation_share = 0.05;
+
+  int64_t epochs = 3;
+  std::optional<int64_t> max_steps;
+  int64_t batch_size = 32;
+  std::optional<double> learning_rate;
+  std::optional<double> head_learning_rate;
+  uint64_t seed = 0;
+  bool from_scratch = false;
+
+  std::string schedule;
+  std::string freeze;
+  int64_t cache_mb = 1024;
+
+  int64_t checkpoint_every = 0;
+  bool resume = false;
+  bool overwrite = false;
+
+  std::string device = "cpu";
+  bool bf16 = false;
+};
+
+/// Ends the process after --help (status 0) and after a mistake (status 2).
+Arguments parse_arguments(int argc, char** argv);
+
+}  // namespace finetune

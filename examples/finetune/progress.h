@@ -1,0 +1,29 @@
+// What the user sees during training: a bar on a terminal, plain lines anywhere else.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+namespace finetune {
+
+/// Prints a line to stdout, above the bar if one is showing.
+void say(std::string_view line);
+
+class Progress {
+ public:
+  explicit Progress(int64_t total_steps) : total_steps_(total_steps) {}
+
+  /// Shows that `steps_done` steps are behind, the last of which had `loss` and took `seconds`.
+  void update(int64_t steps_done, double loss, double seconds);
+
+ private:
+  int64_t total_steps_;
+  int64_t updates_ = 0;
+  // Averages over recent steps: a step gets slower as layers thaw.
+  double loss_ = 0;
+  double step_seconds_ = 0;
+  std::chrono::steady_clock::time_point last_shown_;
+};
+
+}  // namespace finetune

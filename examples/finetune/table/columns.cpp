@@ -1,0 +1,88 @@
+#include "table/columns.h"
+
+#include <algorithm>
+#include <span>
+
+#include "table/formats.h"
+#include "table/unicode.h"
+
+namespace finetune {
+
+namespace {
+
+constexpr std::string_view text_names[] = {
+    "text",    "sentence", "utterance", "query",    "question", "tweet",  "review",
+    "message", "comment",  "content",   "document", "body",     "prompt", "input"};
+constexpr std::string_view label_names[] = {"label",  "labels", "category", "class",
+                                            "intent", "target", "topic",    "sentiment"};
+
+struct Role {
+  std::string word;
+  std::span<const std::string_view> usual_names;
+  std::string wanted;
+  std::string taken;  // The name that the user gave to the other role.
+
+  std::vector<size_t> candidates(const std::vector<std::string>& names) const {
+    const auto folded_wanted = fold_name(wanted), folded_taken = fold_name(taken);
+    std::vector<size_t> exact, similar;
+    for (size_t i = 0; i < names.size(); ++i) {
+      const auto name = fold_name(names[i]);
+      const bool is_usual = name != folded_taken && std::ranges::count(usual_names, name) > 0;
+      if (!wanted.empty() && names[i] == wanted) exact.push_back(i);
+      if (wanted.empty() ? is_usual : name == folded_wanted) similar.push_back(i);
+    }
+    return exact.empty() ? similar : exact;
+  }
+};
+
+Role text_role(const ColumnNames& names) { return {"text", text_names, names.text, names.label}; }
+Role label_role(const ColumnNames& names) {
+  return {"label", label_names, names.label, names.text};
+}
+
+std::string list_names(const std::vector<std::string>& names) {
+  constexpr size_t max_listed = 12;
+  std::string list;
+  for (size_t i = 0; i < std::min(names.size(), max_listed); ++i) {
+    list += (i > 0 ? ", " : "") + in_quotes(names[i]);
+  }
+  if (names.size() > max_listed) list += ", ...";
+  return names.empty() ? "none" : list;
+}
+
+size_t find_column(const Role& role, const std::vector<std::string>& names, size_t line,
+                   const std::string& noun) {
+  const auto found = role.candidates(names);
+  if (found.size() == 1) return found[0];
+  const auto flag = "--" + role.word + "-column";
+  if (found.size() > 1) {
+    throw BadLine(line, "the " + role.word + " could be in " + noun + " " +
+                            in_quotes(names[found[0]]) + " or " + in_quotes(names[found[1]]) +
+                            "; rename one, or choose with " + flag);
+  }
+  const auto present = " (found " + list_names(names) + ")";
+  if (!role.wanted.empty()) {
+    throw BadLine(line, "no " + noun + " is named " + in_quotes(role.wanted) + present);
+  }
+  throw BadLine(line, "no " + noun + " is named \"" + role.word + "\" or the like" + present +
+                          "; add the name, or give the one to use with " + flag);
+}
+
+}  // namespace
+
+int count_roles(const std::vector<std::string>& names, const ColumnNames& wanted) {
+  return (text_role(wanted).candidates(names).empty() ? 0 : 1) +
+         (label_role(wanted).candidates(names).empty() ? 0 : 1);
+}
+
+Columns find_columns(const std::vector<std::string>& names, const ColumnNames& wanted, size_t line,
+                     const std::string& noun) {
+  const Columns columns{find_column(text_role(wanted), names, line, noun),
+                        find_column(label_role(wanted), names, line, noun)};
+  if (columns.text == columns.label) {
+    throw BadLine(line, in_quotes(names[columns.text]) + " cannot be both the text and the label");
+  }
+  return columns;
+}
+
+}  // namespace finetune

@@ -1,0 +1,20 @@
+// The readers behind parse_examples. Each takes text that decode_text has made.
+#pragma once
+
+#include "table/table.h"
+
+namespace finetune {
+
+/// What a reader throws. parse_examples adds the name of the file.
+struct BadLine : std::runtime_error {
+  BadLine(size_t line, const std::string& cause) : std::runtime_error(cause), line(line) {}
+  size_t line;
+};
+
+std::vector<Example> parse_delimited(std::string_view text, const ColumnNames& columns);
+std::vector<Example> parse_json_lines(std::string_view text, const ColumnNames& columns);
+
+/// Tidies both values. An empty one is a BadLine.
+Example make_example(std::string_view text, std::string_view label, size_t line);
+
+}  // namespace finetune

@@ -1,0 +1,71 @@
+// JSON Lines: one object on each line.
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "table/columns.h"
+#include "table/formats.h"
+#include "table/unicode.h"
+
+namespace finetune {
+
+namespace {
+
+using nlohmann::json;
+
+json parse_object(std::string_view source, size_t line) {
+  json object;
+  try {
+    object = json::parse(source);
+  } catch (const json::parse_error& error) {
+    const auto place = error.byte > source.size()
+                           ? "it ends too early"
+                           : "it goes wrong at byte " + std::to_string(error.byte);
+    throw BadLine(line, "this line is not a whole JSON object: " + place);
+  } catch (const json::out_of_range&) {
+    throw BadLine(line, "a number is too large");
+  }
+  if (!object.is_object()) throw BadLine(line, "this line is not a JSON object");
+  return object;
+}
+
+std::string scalar_text(const json& object, const std::string& key, size_t line) {
+  const auto& value = object.at(key);
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_null()) throw BadLine(line, in_quotes(key) + " is null");
+  if (value.is_structured()) {
+    throw BadLine(line, in_quotes(key) + " is an " + value.type_name() + ", not a single value");
+  }
+  // Data frames write the class 1 as 1.0 once their column has held a missing value.
+  const auto text = value.dump();
+  return text.ends_with(".0") ? text.substr(0, text.size() - 2) : text;
+}
+
+}  // namespace
+
+std::vector<Example> parse_json_lines(std::string_view text, const ColumnNames& columns) {
+  std::vector<Example> examples;
+  ColumnNames wanted = columns;
+  for (size_t line = 1; !text.empty(); ++line) {
+    const size_t end = std::min(text.find('\n'), text.size());
+    const auto source = trim(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+    if (source.empty()) continue;
+    if (examples.empty() && source.starts_with('[')) {
+      throw BadLine(line,
+                    "this is one JSON array; write an object on each line (jq -c '.[]' does)");
+    }
+
+    const auto object = parse_object(source, line);
+    std::vector<std::string> keys;
+    keys.reserve(object.size());
+    for (const auto& item : object.items()) keys.push_back(item.key());
+    const auto found = find_columns(keys, wanted, line, "key");
+    wanted = {keys[found.text], keys[found.label]};  // Later lines must agree with the first.
+    const auto content = scalar_text(object, wanted.text, line);
+    examples.push_back(make_example(content, scalar_text(object, wanted.label, line), line));
+  }
+  return examples;
+}
+
+}  // namespace finetune
