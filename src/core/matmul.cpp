@@ -1,0 +1,202 @@
+#include "core/matmul.h"
+
+#include <optional>
+
+#include <ATen/ATen.h>
+#include <ATen/autocast_mode.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+namespace thaw::detail {
+namespace {
+
+struct Processor {
+  bool x86 = false;
+  bool intel = false;
+  bool multiplies_bfloat16 = false;
+};
+
+Processor this_processor() {
+#ifdef __x86_64__
+  return {.x86 = true,
+          .intel = __builtin_cpu_is("intel") != 0,
+          .multiplies_bfloat16 = __builtin_cpu_supports("avx512bf16") != 0};
+#else
+  return {};
+#endif
+}
+
+const std::optional<c10::OperatorHandle>& onednn_operator() {
+  static const auto handle =
+      c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
+  return handle;
+}
+
+// How one product is computed.
+struct ProductPlan {
+  at::ScalarType dtype;
+  bool onednn = false;
+};
+
+ProductPlan plan_product(const at::Tensor& operand, int64_t other_size, Route route) {
+  // Below this many multiplications, finding oneDNN's primitive costs more than it saves.
+  constexpr int64_t small_product = int64_t{1} << 20;
+
+  const Processor processor = this_processor();
+  ProductPlan plan{operand.scalar_type()};
+  const int64_t multiplications = operand.numel() * other_size;
+  if (!operand.is_cpu() || !processor.x86 || multiplications == 0) return plan;
+
+  // Emulated half precision is several times slower than float32, in which it sums anyway.
+  if (plan.dtype == at::kHalf || (plan.dtype == at::kBFloat16 && !processor.multiplies_bfloat16)) {
+    plan.dtype = at::kFloat;
+  }
+  const bool possible = (plan.dtype == at::kFloat || plan.dtype == at::kBFloat16) &&
+                        onednn_operator() && at::globalContext().userEnabledMkldnn();
+  // MKL equals oneDNN on Intel's processors and runs at half its speed on others. For bfloat16
+  // ATen would call oneDNN itself, but without rounding the rows.
+  const bool wins =
+      (!processor.intel || plan.dtype == at::kBFloat16) && multiplications >= small_product;
+  plan.onednn = possible && (wins || route == Route::onednn);
+  return plan;
+}
+
+// Keeps autograd and autocast out of a product.
+class PlainArithmetic {
+  at::NoGradGuard no_grad_;
+  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
+};
+
+at::Tensor cast_if_defined(const at::Tensor& tensor, at::ScalarType dtype) {
+  return tensor.defined() ? tensor.to(dtype) : tensor;
+}
+
+// oneDNN keeps a compiled primitive for each shape that it has seen. Appending rows of zeros up to
+// a multiple of 32 keeps those few.
+at::Tensor with_rounded_rows(const at::Tensor& matrix, at::ScalarType dtype) {
+  const int64_t rows = matrix.size(0);
+  const int64_t missing = -rows & 31;
+  if (missing == 0) return matrix.to(dtype).contiguous();
+  at::Tensor rounded = at::empty({rows + missing, matrix.size(1)}, matrix.options().dtype(dtype));
+  rounded.narrow(0, 0, rows).copy_(matrix);
+  rounded.narrow(0, rows, missing).zero_();
+  return rounded;
+}
+
+// left · rightᵀ + bias, cut to its first `rows` rows.
+at::Tensor onednn_product(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
+                          int64_t rows) {
+  // oneDNN has fast code for a row-major or column-major matrix only.
+  const bool dense = right.is_contiguous() || right.t().is_contiguous();
+  torch::jit::Stack stack{left.detach(),
+                          (dense ? right : right.contiguous()).detach(),
+                          bias.defined() ? c10::IValue(bias.contiguous().detach()) : c10::IValue(),
+                          "none",
+                          c10::List<std::optional<at::Scalar>>(),
+                          ""};
+  onednn_operator()->callBoxed(stack);
+  // Shrunk rather than narrowed: autograd forbids writing to a view that a Function returns.
+  at::Tensor product = std::move(stack.front()).toTensor();
+  return product.resize_({rows, right.size(0)});
+}
+
+// dyᵀ · x in the dtype of the plan.
+at::Tensor planned_weight_gradient(const at::Tensor& dy, const at::Tensor& x, ProductPlan plan) {
+  if (!plan.onednn) return at::mm(dy.to(plan.dtype).t(), x.to(plan.dtype));
+  return onednn_product(with_rounded_rows(dy, plan.dtype).t(), with_rounded_rows(x, plan.dtype).t(),
+                        {}, dy.size(1));
+}
+
+struct LinearFunction : torch::autograd::Function<LinearFunction> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x,
+                            const at::Tensor& weight, const std::optional<at::Tensor>& bias,
+                            Route route) {
+    context->save_for_backward(
+        {weight.requires_grad() ? x : at::Tensor(), x.requires_grad() ? weight : at::Tensor()});
+    context->saved_data["has_bias"] = bias.has_value();
+    return linear_output(x, weight, bias.value_or(at::Tensor()), route);
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& gradients) {
+    const auto saved = context->get_saved_variables();
+    const at::Tensor &x = saved[0], &weight = saved[1], &dy = gradients[0];
+    const bool differentiable = at::GradMode::is_enabled();
+    torch::autograd::variable_list result(4);
+    if (context->needs_input_grad(0)) {
+      result[0] = differentiable ? dy.mm(weight) : linear_input_gradient(dy, weight);
+    }
+    if (context->needs_input_grad(1)) {
+      result[1] = differentiable ? dy.t().mm(x) : linear_weight_gradient(dy, x);
+    }
+    if (context->saved_data["has_bias"].toBool() && context->needs_input_grad(2)) {
+      result[2] = dy.sum(0);
+    }
+    return result;
+  }
+};
+
+at::Tensor autocast_operand(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.is_floating_point() || tensor.scalar_type() == at::kDouble ||
+      !at::autocast::is_autocast_enabled(at::kCPU)) {
+    return tensor;
+  }
+  return tensor.to(at::autocast::get_autocast_dtype(at::kCPU));
+}
+
+}  // namespace
+
+at::Tensor linear_output(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                         Route route) {
+  const PlainArithmetic plain;
+  const auto [dtype, onednn] = plan_product(x, weight.size(0), route);
+  const at::Tensor y =
+      onednn ? onednn_product(with_rounded_rows(x, dtype), weight.to(dtype),
+                              cast_if_defined(bias, dtype), x.size(0))
+             : at::linear(x.to(dtype), weight.to(dtype), cast_if_defined(bias, dtype));
+  return y.to(x.scalar_type());
+}
+
+at::Tensor linear_input_gradient(const at::Tensor& dy, const at::Tensor& weight, Route route) {
+  return linear_output(dy, weight.detach().t(), {}, route);
+}
+
+at::Tensor linear_weight_gradient(const at::Tensor& dy, const at::Tensor& x, Route route) {
+  const PlainArithmetic plain;
+  return planned_weight_gradient(dy, x, plan_product(dy, x.size(1), route)).to(dy.scalar_type());
+}
+
+void add_linear_weight_gradient(const at::Tensor& sum, const at::Tensor& dy, const at::Tensor& x,
+                                Route route) {
+  const PlainArithmetic plain;
+  const ProductPlan plan = plan_product(dy, x.size(1), route);
+  if (!plan.onednn && plan.dtype == sum.scalar_type()) {
+    sum.addmm_(dy.to(plan.dtype).t(), x.to(plan.dtype));
+  } else {
+    sum.add_(planned_weight_gradient(dy, x, plan));
+  }
+}
+
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                  Route route) {
+  if (!x.is_cpu() || x.numel() == 0) return at::linear(x, weight, bias);
+  const at::Tensor input = autocast_operand(x);
+  const at::Tensor matrix = autocast_operand(weight);
+  const at::Tensor offset = autocast_operand(bias);
+
+  // at::linear also takes operands that do not fit together, and says what is wrong with them.
+  const ProductPlan plan = plan_product(input, matrix.size(0), route);
+  const bool fit = input.dtype() == matrix.dtype() && input.size(-1) == matrix.size(1);
+  if (!fit || (!plan.onednn && plan.dtype == input.scalar_type())) {
+    return at::linear(input, matrix, offset);
+  }
+  const at::Tensor y =
+      LinearFunction::apply(input.dim() == 2 ? input : input.reshape({-1, input.size(-1)}), matrix,
+                            offset.defined() ? std::optional(offset) : std::nullopt, route);
+  if (input.dim() == 2) return y;
+  std::vector<int64_t> shape = input.sizes().vec();
+  shape.back() = matrix.size(0);
+  return y.view(shape);
+}
+
+}  // namespace thaw::detail

@@ -1,0 +1,101 @@
+#include "core/matmul.h"
+
+#include <ATen/autocast_mode.h>
+
+#include "support/testing.h"
+
+using thaw::detail::Route;
+
+TEST_CASE("the products of a linear layer agree with float64 on every route") {
+  torch::manual_seed(1);
+  const Route route = GENERATE(Route::fastest, Route::onednn);
+  const auto dtype = GENERATE(torch::kDouble, torch::kFloat, torch::kBFloat16, torch::kHalf);
+  const int64_t rows = GENERATE(0, 1, 32, 173);
+  CAPTURE(route, dtype, rows);
+  const double tolerance = c10::elementSize(dtype) == 2 ? 1e-2 : 1e-4;
+
+  // None of these is contiguous.
+  const auto x = torch::randn({96, rows}, dtype).t();
+  const auto weight = torch::randn({77, 100}, dtype).narrow(1, 2, 96);
+  const auto bias = torch::randn({77, 2}, dtype).select(1, 1);
+  const auto dy = torch::randn({rows, 80}, dtype).narrow(1, 1, 77);
+  const auto wide = [](const torch::Tensor& tensor) { return tensor.to(torch::kDouble); };
+
+  const auto y = thaw::detail::linear_output(x, weight, bias, route);
+  CHECK(y.scalar_type() == dtype);
+  CHECK_CLOSE(wide(y), wide(x).mm(wide(weight).t()) + wide(bias), tolerance);
+  CHECK_CLOSE(wide(thaw::detail::linear_input_gradient(dy, weight, route)),
+              wide(dy).mm(wide(weight)), tolerance);
+  const auto expected = wide(dy).t().mm(wide(x));
+  CHECK_CLOSE(wide(thaw::detail::linear_weight_gradient(dy, x, route)), expected, tolerance);
+  const auto sum = torch::ones({77, 96}, c10::promoteTypes(dtype, torch::kFloat));
+  thaw::detail::add_linear_weight_gradient(sum, dy, x, route);
+  CHECK_CLOSE(wide(sum), expected + 1, tolerance);
+}
+
+TEST_CASE("linear has the first and second derivatives of at::linear") {
+  torch::manual_seed(2);
+  const int trainable = GENERATE(1, 2, 3, 4, 7);  // One bit each for x, weight and bias.
+  const bool has_bias = trainable != 3;
+  const auto x = torch::randn({3, 5, 16}).requires_grad_((trainable & 1) != 0);
+  const auto weight = torch::randn({9, 16}).div(4).requires_grad_((trainable & 2) != 0);
+  const auto bias =
+      has_bias ? torch::randn({9}).requires_grad_((trainable & 4) != 0) : torch::Tensor();
+  std::vector<torch::Tensor> leaves;
+  for (const auto& leaf : {x, weight, bias}) {
+    if (leaf.defined() && leaf.requires_grad()) leaves.push_back(leaf);
+  }
+
+  const auto derivatives = [&](const torch::Tensor& y) {
+    const auto loss = y.tanh_().square().sum();
+    auto all = torch::autograd::grad({loss}, leaves, {}, true);
+    const auto first = torch::autograd::grad({loss}, leaves, {}, true, true);
+    for (const auto& second : torch::autograd::grad({first[0].square().sum()}, leaves)) {
+      all.push_back(second);
+    }
+    return all;
+  };
+  const auto actual = derivatives(thaw::detail::linear(x, weight, bias, Route::onednn));
+  const auto expected = derivatives(torch::linear(x, weight, bias));
+  for (size_t i = 0; i < expected.size(); ++i) CHECK_CLOSE(actual[i], expected[i], 1e-4);
+}
+
+TEST_CASE("linear honours autocast") {
+  torch::manual_seed(3);
+  const auto x = torch::randn({40, 64}, torch::requires_grad());
+  const auto weight = torch::randn({24, 64}, torch::requires_grad());
+  at::autocast::set_autocast_enabled(at::kCPU, true);
+  const auto y = thaw::detail::linear(x, weight, {});
+  const auto expected = torch::linear(x, weight);
+  const auto product = thaw::detail::linear_output(x, weight, {});
+  at::autocast::set_autocast_enabled(at::kCPU, false);
+  at::autocast::clear_cache();
+
+  CHECK(y.scalar_type() == torch::kBFloat16);
+  CHECK(product.scalar_type() == torch::kFloat);
+  CHECK_CLOSE(y, expected, 1e-2);
+  CHECK_CLOSE(torch::autograd::grad({y.sum()}, {weight})[0],
+              torch::autograd::grad({expected.sum()}, {weight})[0], 1e-2);
+}
+
+#ifdef __x86_64__
+TEST_CASE("through oneDNN a row's bits do not depend on the other rows") {
+  torch::manual_seed(4);
+  const int threads_before = torch::get_num_threads();
+  const int threads = GENERATE(1, 2, 7, 16);
+  const auto [in, out] =
+      GENERATE(std::pair(32, 37), std::pair(384, 384), std::pair(1536, 384), std::pair(3072, 768));
+  const auto x = torch::randn({600, in});
+  const auto weight = torch::randn({out, in});
+  const auto bias = torch::randn({out});
+
+  torch::set_num_threads(threads);
+  const auto all = thaw::detail::linear_output(x, weight, bias, Route::onednn);
+  for (const int64_t rows : {1, 12, 33, 150, 290}) {
+    CAPTURE(threads, in, out, rows);
+    CHECK_SAME(thaw::detail::linear_output(x.narrow(0, 5, rows), weight, bias, Route::onednn),
+               all.narrow(0, 5, rows));
+  }
+  torch::set_num_threads(threads_before);
+}
+#endif
