@@ -1,0 +1,95 @@
+// Named random streams: sequences of numbers that advance independently of one another and of
+// libtorch's default generators.
+//
+// Threads may call rand, randn and generator at the same time, while none adds, removes or loads
+// streams. A fork redirects the default generators, which the whole process shares: while one is
+// open, no other thread should fork, draw from them, or draw from the forked stream.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+
+#include <thaw/core/api.h>
+#include <thaw/core/device.h>
+#include <thaw/core/state_dict.h>
+
+namespace thaw {
+
+namespace detail {
+class RngStream;
+}
+
+/// While it lives, whatever draws from a default generator draws from a stream instead. It keeps
+/// its stream alive, so it may outlive the tracker.
+class THAW_API RngFork {
+ public:
+  [[nodiscard]] explicit RngFork(std::shared_ptr<detail::RngStream> stream);
+  ~RngFork();
+  RngFork(const RngFork&) = delete;
+  RngFork& operator=(const RngFork&) = delete;
+
+ private:
+  std::shared_ptr<detail::RngStream> stream_;
+};
+
+/// Owns a set of streams. A name that is unknown, or added twice, is an error that lists the names.
+class THAW_API RngTracker {
+ public:
+  using OptionalName = std::optional<std::string_view>;
+
+  RngTracker() = default;
+  RngTracker(RngTracker&&) = default;
+  RngTracker& operator=(RngTracker&&) = default;
+
+  /// On each device the stream gives the numbers that follow torch::manual_seed(seed).
+  void add(std::string name, uint64_t seed);
+  /// Names the stream with the first of "stream_0", "stream_1", ... that is free.
+  std::string add(uint64_t seed);
+  void remove(std::string_view name);
+  /// Puts one stream, or every stream, back at its first number.
+  void reset(OptionalName name = std::nullopt);
+
+  bool contains(std::string_view name) const { return streams_.contains(name); }
+  /// In alphabetical order.
+  std::vector<std::string> names() const;
+
+  /// Draws inside the scope advance the stream, and the default generators resume where they were
+  /// when it ends. Forks nest, also of one stream. Without a name nothing is redirected.
+  [[nodiscard]] RngFork fork(OptionalName stream = std::nullopt);
+
+  /// Uniform on [0, 1) and standard normal numbers; without a stream, from the default generator.
+  /// The device defaults to current_device().
+  at::Tensor rand(at::IntArrayRef shape, OptionalName stream = std::nullopt,
+                  at::TensorOptions options = {});
+  at::Tensor randn(at::IntArrayRef shape, OptionalName stream = std::nullopt,
+                   at::TensorOptions options = {});
+
+  /// The stream's own generator, for the libtorch calls that take one. It follows resets and loads.
+  /// Ask for it on the thread that will draw from it, so that recomputation knows to replay it.
+  at::Generator generator(std::string_view stream, at::Device device = current_device());
+
+  /// A snapshot of every stream, as "NAME/seed" and "NAME/DEVICE", for write_safetensors.
+  StateDict state_dict() const;
+  /// Leaves exactly the saved streams. On a device that was not saved, a stream starts at its seed.
+  void load_state_dict(const StateDict& saved);
+
+ private:
+  const std::shared_ptr<detail::RngStream>& find(std::string_view caller, std::string_view name);
+  at::Generator source(std::string_view caller, OptionalName stream, at::Device device);
+
+  std::map<std::string, std::shared_ptr<detail::RngStream>, std::less<>> streams_;
+};
+
+/// One tracker for the whole process, for code that cannot be handed one. thaw itself never uses
+/// it.
+THAW_API RngTracker& global_rng();
+
+}  // namespace thaw

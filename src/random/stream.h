@@ -1,0 +1,47 @@
+// A stream, and how forks move streams into and out of the default generators.
+//
+// At any time one stream is *current*: its state lives in the default generators, and every other
+// stream's lives in generators of its own. Outside all forks the current one is the default stream.
+// A state is only ever moved, never copied, so no nesting of forks can repeat or lose a number.
+#pragma once
+
+#include <memory>
+
+#include <thaw/core/api.h>
+
+#include "random/generators.h"
+
+namespace thaw::detail {
+
+class RngStream {
+ public:
+  explicit RngStream(uint64_t seed) : seed_(seed), own_(new_generators(seed)) {}
+
+  /// What the default generators hold outside all forks.
+  static const std::shared_ptr<RngStream>& default_stream();
+  static std::shared_ptr<RngStream> current();
+  /// Makes `stream` current until the matching leave().
+  static void enter(const std::shared_ptr<RngStream>& stream);
+  static void leave(const RngStream& stream);
+
+  uint64_t seed() const { return seed_; }
+  const Generators& own() const { return own_; }
+  /// The generators that hold the stream's state at this moment.
+  const Generators& live() const;
+
+  GeneratorStates state();
+  /// Starts over from `seed`, then takes those of `states` that are defined.
+  void restart(uint64_t seed, const GeneratorStates& states = {});
+
+ private:
+  class Parked;
+
+  void move_in();
+  void move_out();
+
+  uint64_t seed_;
+  Generators own_;
+  GeneratorStates side_start_;  // What move_in() left in `own_`.
+};
+
+}  // namespace thaw::detail

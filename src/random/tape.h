@@ -1,0 +1,38 @@
+// Running code a second time with the random numbers of its first run.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <c10/util/FunctionRef.h>
+
+#include "random/stream.h"
+
+namespace thaw::detail {
+
+/// Where each stream that some code used stood when the code began. Streams that only other threads
+/// use are not on the tape, so a replay does not disturb them.
+class RngTape {
+ public:
+  static RngTape record(c10::function_ref<void()> code);
+  /// Runs `code` from the recorded states, then puts every stream back where it is now.
+  void replay(c10::function_ref<void()> code) const;
+
+  /// Tells this thread's recordings that `stream` is about to be used.
+  static void note_use(const std::shared_ptr<RngStream>& stream);
+  /// This thread holds the generator of `stream`, so it may use it at any time without notice.
+  static void note_loan(const std::shared_ptr<RngStream>& stream);
+
+ private:
+  struct Entry {
+    std::shared_ptr<RngStream> stream;
+    GeneratorStates states;
+  };
+
+  void add(const std::shared_ptr<RngStream>& stream);
+  void rewind() const;
+
+  std::vector<Entry> entries_;  // The first is the stream that was current.
+};
+
+}  // namespace thaw::detail
