@@ -1,0 +1,35 @@
+// Helpers over the entries of a StateDict, shared by reading, writing and loading.
+#pragma once
+
+#include <compare>
+#include <string_view>
+#include <vector>
+
+#include <thaw/core/state_dict.h>
+
+#include "core/paths.h"
+
+namespace thaw::detail {
+
+/// Equal for tensors that are the same view of the same memory: for tied weights.
+class ViewIdentity {
+ public:
+  explicit ViewIdentity(const at::Tensor& tensor);
+  auto operator<=>(const ViewIdentity&) const = default;
+
+ private:
+  std::vector<int64_t> facts_;
+};
+
+/// `name`, which is within `path`, as seen from there.
+inline std::string_view relative_path(std::string_view name, std::string_view path) {
+  return path.empty() ? name : name.substr(std::min(name.size(), path.size() + 1));
+}
+
+/// The entries under `path`, named from there, and all the metadata.
+StateDict entries_under(const StateDict& tensors, std::string_view path);
+
+/// The paths above `names`, each once: what a mistyped key or prefix may have meant.
+std::vector<std::string> leading_paths(const std::vector<std::string>& names);
+
+}  // namespace thaw::detail

@@ -1,0 +1,86 @@
+#include "formats/folder.h"
+
+#include <algorithm>
+
+#include "core/json.h"
+
+namespace thaw::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// True for a broken link too, so that the error is about that file.
+bool is_listed(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+fs::path file_or_index(const fs::path& file) {
+  return !is_listed(file) && is_listed(index_path(file)) ? index_path(file) : file;
+}
+
+/// The one file in the best format that the folder has.
+fs::path find_only_weights(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error) fail(reading, "cannot read ", folder, ": ", error.message(), ".");
+  std::ranges::sort(names);
+
+  const std::vector<std::string_view> ranks[] = {
+      {".index.json"}, {".safetensors"}, {".bin", ".pt", ".pth", ".ckpt"}};
+  for (const auto& endings : ranks) {
+    std::vector<std::string> found;
+    for (const auto& name : names) {
+      const auto ends_name = [&](std::string_view ending) { return name.ends_with(ending); };
+      if (!name.starts_with('.') && std::ranges::any_of(endings, ends_name)) found.push_back(name);
+    }
+    if (found.empty()) continue;
+    if (found.front().find("-of-0") != std::string::npos) {
+      fail(reading, folder, " has shards, such as ", quote(found.front()),
+           ", but not their .index.json file. Download that too.");
+    }
+    if (found.size() == 1) return folder / found.front();
+    fail(reading, folder, " has several weights files: ", quote_list(found), ". Name one of them.");
+  }
+  fail(reading, folder, " has no model.safetensors, pytorch_model.bin or other weights file. Its ",
+       "files are: ", quote_list(names), ".");
+}
+
+}  // namespace
+
+fs::path find_weights(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) return file_or_index(path);
+  for (const char* name : {"model.safetensors", "diffusion_pytorch_model.safetensors",
+                           "pytorch_model.bin", "diffusion_pytorch_model.bin"}) {
+    if (auto file = file_or_index(path / name); is_listed(file)) return file;
+  }
+  return find_only_weights(path);
+}
+
+std::map<std::string, std::string> parse_shard_index(const Source& source) {
+  if (source.bytes().size() > max_json_bytes) {
+    source.fail("is too long for an index; the limit is ", with_commas(max_json_bytes), " bytes.");
+  }
+  const Json index = parse_json(reading, std::string(source.bytes()), source.label());
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object()) {
+    source.fail("is JSON without a \"weight_map\": a configuration or a server's error message, ",
+                "not weights or their index. Pass the weights file or its folder.");
+  }
+  std::map<std::string, std::string> shards;
+  for (const auto& [name, value] : map->get_ref<const Json::object_t&>()) {
+    const std::string file = value.is_string() ? value.get<std::string>() : "";
+    if (file.empty() || file == "." || file == ".." ||
+        file.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
+      source.fail("puts ", quote(name), " in ", quote(file), ", which is not a plain file name.");
+    }
+    shards.emplace(name, file);
+  }
+  return shards;
+}
+
+}  // namespace thaw::detail

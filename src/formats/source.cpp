@@ -1,0 +1,112 @@
+#include "formats/source.h"
+
+#include <cerrno>
+#include <system_error>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/safe_numerics.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "formats/bounds.h"
+
+namespace thaw::detail {
+namespace {
+
+std::shared_ptr<char> allocate_bytes(size_t size) {
+  constexpr std::align_val_t alignment{64};
+  return {static_cast<char*>(operator new(size, alignment)),
+          [](char* data) { operator delete(data, alignment); }};
+}
+
+[[noreturn]] void fail_to_open(const std::filesystem::path& path) {
+  fail(reading, "cannot read ", path, ": ", std::generic_category().message(errno), ".");
+}
+
+}  // namespace
+
+Source Source::open(const std::filesystem::path& path, bool map) {
+  // O_NONBLOCK: opening a named pipe would wait for a writer.
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) fail_to_open(path);
+  const auto closer = c10::make_scope_exit([descriptor] { close(descriptor); });
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0) fail_to_open(path);
+  if (!S_ISREG(status.st_mode)) detail::fail(reading, path, " is not a regular file.");
+  const auto size = static_cast<size_t>(status.st_size);
+
+  if (map) {
+    void* address =
+        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
+    if (address != MAP_FAILED) {  // Empty files and some file systems cannot be mapped.
+      return {{static_cast<char*>(address), [size](char* data) { munmap(data, size); }},
+              size,
+              concat(path)};
+    }
+  }
+  auto data = allocate_bytes(size);
+  size_t filled = 0;
+  while (filled < size) {
+    const auto count = ::read(descriptor, data.get() + filled, size - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail_to_open(path);
+    filled += count < 0 ? 0 : static_cast<size_t>(count);
+  }
+  return {std::move(data), filled, concat(path)};
+}
+
+Source Source::copy_of(std::string_view bytes, std::string label) {
+  auto data = allocate_bytes(bytes.size());
+  bytes.copy(data.get(), bytes.size());
+  return {std::move(data), bytes.size(), std::move(label)};
+}
+
+std::string_view Source::slice(uint64_t offset, uint64_t size) const {
+  if (offset > size_ || size > size_ - offset) fail_cut_off();
+  return bytes().substr(offset, size);
+}
+
+c10::Storage Source::storage(std::string_view range, size_t alignment) const {
+  const auto size = static_cast<int64_t>(range.size());
+  if (size == 0 || reinterpret_cast<uintptr_t>(range.data()) % alignment != 0) {
+    const at::Tensor copy = at::empty({size}, at::kByte);
+    range.copy(static_cast<char*>(copy.data_ptr()), range.size());
+    return copy.storage();
+  }
+  char* start = data_.get() + (range.data() - data_.get());
+  return at::from_blob(start, {size}, [owner = data_](void*) {}, at::kByte).storage();
+}
+
+std::optional<int64_t> count_elements(at::IntArrayRef shape) {
+  if (shape.size() > max_dimensions) return std::nullopt;
+  int64_t count = 1;
+  int64_t widest_bytes = 16;  // As if no size were 0, for that is how strides are computed.
+  for (const int64_t size : shape) {
+    if (size < 0 || c10::mul_overflows(widest_bytes, std::max<int64_t>(size, 1), &widest_bytes)) {
+      return std::nullopt;
+    }
+    count *= size;
+  }
+  return count;
+}
+
+at::Tensor view_of(const c10::Storage& storage, at::ScalarType dtype, at::IntArrayRef shape,
+                   at::IntArrayRef strides, int64_t offset) {
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
+      c10::scalarTypeToTypeMeta(dtype));
+  c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  if (strides.empty()) {
+    impl->set_sizes_contiguous(shape);
+  } else {
+    impl->set_sizes_and_strides(shape, strides);
+  }
+  impl->set_storage_offset(offset);
+  return tensor;
+}
+
+}  // namespace thaw::detail

@@ -1,0 +1,136 @@
+#include <ATen/core/grad_mode.h>
+
+#include <thaw/core/tree.h>
+#include <thaw/weights/load.h>
+
+#include "core/messages.h"
+#include "core/paths.h"
+#include "weights/hook_runner.h"
+#include "weights/names.h"
+#include "weights/plan.h"
+
+namespace thaw {
+namespace {
+
+using detail::concat;
+using detail::quote_list;
+
+/// The model's own tensors, not detached.
+StateDict model_tensors(const ModuleRef& model) {
+  StateDict tensors;
+  for (const auto& [path, module] : named_modules(model)) {
+    for (const auto& own : {named_parameters(module, false), named_buffers(module, false)}) {
+      for (const auto& [name, tensor] : own) tensors.insert(detail::join_path(path, name), tensor);
+    }
+  }
+  return tensors;
+}
+
+StateDict without_excluded(const StateDict& weights, const StateDict& targets,
+                           const std::optional<Selector>& exclude) {
+  if (!exclude) return weights;
+  auto names = targets.names();
+  for (const auto& [name, _] : weights) {
+    if (!targets.contains(name)) names.push_back(name);
+  }
+  exclude->select(names, Selector::Reach::covers, detail::loading, "tensor");  // Refuses a typo.
+  StateDict rest;
+  rest.metadata() = weights.metadata();
+  for (const auto& [name, tensor] : weights) {
+    if (!exclude->covers(name)) rest.insert(name, tensor);
+  }
+  return rest;
+}
+
+void check_fit(const detail::LoadPlan& plan, const StateDict& weights, const StateDict& targets) {
+  if (!plan.problems.empty()) {
+    constexpr size_t shown = 4;
+    std::string cause = plan.problems.front();
+    for (size_t i = 1; i < std::min(shown, plan.problems.size()); ++i) {
+      cause += "; " + plan.problems[i];
+    }
+    if (plan.problems.size() > shown)
+      cause += concat("; and ", plan.problems.size() - shown, " more");
+    throw LoadError(cause + ". To load the rest, name these in `exclude`.", plan.report);
+  }
+  if (plan.report.loaded.empty() && !(weights.empty() && targets.empty())) {
+    throw LoadError(concat("no name matches. The weights have ", quote_list(weights.names(), 3),
+                           "; the model has ", quote_list(targets.names(), 3), ".",
+                           detail::advise_on_names(weights, targets)),
+                    plan.report);
+  }
+}
+
+std::string describe_leftovers(const LoadReport& report) {
+  std::string text;
+  if (!report.missing.empty()) text += "; missing " + quote_list(report.missing);
+  if (!report.unexpected.empty()) text += "; unexpected " + quote_list(report.unexpected);
+  return text;
+}
+
+void check_complete(const LoadReport& report, const LoadOptions& options) {
+  if (!options.strict || (report.missing.empty() && report.unexpected.empty())) return;
+  throw LoadError("the weights do not match the model" + describe_leftovers(report) +
+                      ". To load those that do, pass {.strict = false}.",
+                  report);
+}
+
+void copy_all(const std::vector<detail::TensorCopy>& copies) {
+  for (const auto& [target, source] : copies) target.copy_(source);
+}
+
+}  // namespace
+
+std::string LoadReport::summary() const {
+  std::string text = concat("loaded ", loaded.size(), loaded.size() == 1 ? " tensor" : " tensors",
+                            describe_leftovers(*this));
+  if (!mismatched.empty()) text += "; mismatched " + quote_list(mismatched);
+  if (!skipped.empty()) text += "; skipped " + quote_list(skipped);
+  return text;
+}
+
+LoadError::LoadError(std::string_view cause, LoadReport report)
+    : Error(detail::loading, cause), report_(std::make_shared<LoadReport>(std::move(report))) {}
+
+StateDict state_dict(const ModuleRef& model) {
+  StateDict tensors;
+  for (const auto& [name, tensor] : model_tensors(model)) tensors.insert(name, tensor.detach());
+  return tensors;
+}
+
+LoadReport load_state_dict(const ModuleRef& model, const StateDict& weights,
+                           const LoadOptions& options) {
+  const at::NoGradGuard no_grad;
+  StateDict targets = model_tensors(model);
+  const StateDict given = detail::translate_names(weights, targets, options);
+  StateDict edited = without_excluded(given, targets, options.exclude);
+  detail::run_before_load(model, edited);
+  targets = model_tensors(model);  // A hook may have resized or added to its module.
+
+  detail::LoadPlan plan = detail::plan_load(targets, edited, given, options);
+  check_fit(plan, edited, targets);
+  if (!detail::has_after_load_hooks(model)) {
+    check_complete(plan.report, options);
+    copy_all(plan.copies);
+    return std::move(plan.report);
+  }
+
+  // These hooks see the new values, yet may throw or decide whether a strict load fails.
+  std::vector<detail::TensorCopy> undo;
+  undo.reserve(plan.copies.size());
+  for (const auto& [target, _] : plan.copies) {
+    undo.push_back({target, target.to(target.options().device(at::kCPU), /*non_blocking=*/false,
+                                      /*copy=*/true)});
+  }
+  try {
+    copy_all(plan.copies);
+    detail::run_after_load(model, plan.report);
+    check_complete(plan.report, options);
+  } catch (...) {
+    copy_all(undo);
+    throw;
+  }
+  return std::move(plan.report);
+}
+
+}  // namespace thaw

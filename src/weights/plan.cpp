@@ -1,0 +1,147 @@
+#include "weights/plan.h"
+
+#include <map>
+#include <set>
+
+#include <ATen/MemoryOverlap.h>
+#include <c10/core/InferenceMode.h>
+
+#include "core/messages.h"
+#include "formats/entries.h"
+#include "weights/names.h"
+
+namespace thaw::detail {
+namespace {
+
+/// The model's tensor that one or more names stand for, and the weight that was found for it.
+struct Destination {
+  std::string source_name;
+  TensorCopy copy;
+};
+
+bool is_dense(const at::Tensor& tensor) {
+  return tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized();
+}
+
+/// Why the copy would fail or lose meaning, as the rest of a sentence. Empty if it is sound.
+std::string find_problem(const at::Tensor& target, const at::Tensor& source) {
+  if (!source.defined() || source.is_meta()) return "holds no data in the weights";
+  if (target.is_meta()) return "has no memory in the model, where it is a meta tensor";
+  if (!is_dense(source) || !is_dense(target)) return "is not a dense tensor";
+  // PyTorch before 0.4 saved a scalar as a vector of one.
+  const bool old_scalar = target.dim() == 0 && source.dim() == 1 && source.numel() == 1;
+  if (source.sizes() != target.sizes() && !old_scalar) {
+    return concat("has the shape ", source.sizes(), " in the weights but ", target.sizes(),
+                  " in the model");
+  }
+  const auto rank = [](const at::Tensor& tensor) {
+    return tensor.is_complex() ? 2 : static_cast<int>(tensor.is_floating_point());
+  };
+  if (rank(source) > rank(target)) {
+    return concat("is ", source.scalar_type(), " in the weights but ", target.scalar_type(),
+                  " in the model");
+  }
+  if (target.is_inference() && !c10::InferenceMode::is_enabled()) {
+    return "was made in inference mode, and can be loaded only there";
+  }
+  if (at::has_internal_overlap(target) == at::MemOverlap::Yes) {
+    return "is an expanded tensor in the model, which cannot be written to";
+  }
+  return "";
+}
+
+/// Whether both would leave the same bits in `target`.
+bool load_alike(const at::Tensor& target, const at::Tensor& first, const at::Tensor& second) {
+  if (ViewIdentity(first) == ViewIdentity(second) || target.numel() == 0) return true;
+  const auto bits = [&](const at::Tensor& source) {
+    const at::Tensor value = source.to(at::kCPU, target.scalar_type());
+    return value.resolve_conj()
+        .resolve_neg()
+        .contiguous()
+        .as_strided({value.numel()}, {1})
+        .view(at::kByte);
+  };
+  return bits(first).equal(bits(second));
+}
+
+/// Weights taken from the model itself, say with two layers swapped, must not be overwritten before
+/// they are read.
+void detach_from_targets(std::vector<TensorCopy>& copies) {
+  std::erase_if(copies, [](const auto& copy) {
+    return ViewIdentity(copy.source) == ViewIdentity(copy.target);
+  });
+  std::set<const void*> written;
+  for (const auto& copy : copies) written.insert(copy.target.storage().data());
+  for (auto& copy : copies) {
+    if (written.contains(copy.source.storage().data())) copy.source = copy.source.clone();
+  }
+}
+
+}  // namespace
+
+LoadPlan plan_load(const StateDict& targets, const StateDict& weights, const StateDict& given,
+                   const LoadOptions& options) {
+  const auto is_excluded = [&](const std::string& name) {
+    return options.exclude && options.exclude->covers(name);
+  };
+  const auto may_be_absent = [&](const std::string& name) {
+    return is_excluded(name) || (options.adapt_names && is_optional_buffer(name));
+  };
+  std::set<ViewIdentity> given_views;
+  for (const auto& [_, tensor] : given) {
+    if (tensor.defined()) given_views.emplace(tensor);
+  }
+
+  LoadPlan plan;
+  std::map<ViewIdentity, Destination> destinations;
+  std::set<std::string_view> kept;
+  std::set<std::string_view> mismatched;
+  for (const auto& [name, target] : targets) {
+    const at::Tensor* source = weights.find(name);
+    if (source == nullptr || is_excluded(name)) continue;
+    const ViewIdentity view(target);
+    if (source->defined() && ViewIdentity(*source) == view && !given_views.contains(view)) {
+      kept.insert(name);
+      continue;
+    }
+    std::string problem = find_problem(target, *source);
+    if (problem.empty()) {
+      const at::Tensor value = target.dim() == 0 ? source->squeeze() : *source;
+      const auto& first =
+          destinations.try_emplace(view, Destination{name, {target, value}}).first->second;
+      if (!load_alike(target, first.copy.source, value)) {
+        problem =
+            "is tied to " + quote(first.source_name) + " in the model, but their weights differ";
+      }
+    }
+    if (!problem.empty()) {
+      mismatched.insert(name);
+      plan.problems.push_back(quote(name) + " " + problem);
+    }
+  }
+
+  LoadReport& report = plan.report;
+  for (const auto& [name, target] : targets) {
+    const auto found = destinations.find(ViewIdentity(target));
+    if (mismatched.contains(name)) {
+      report.mismatched.push_back(name);
+    } else if (found != destinations.end()) {
+      report.loaded.push_back(name);
+      if (found->second.source_name == name) plan.copies.push_back(found->second.copy);
+    } else {
+      (kept.contains(name) || may_be_absent(name) ? report.skipped : report.missing)
+          .push_back(name);
+    }
+  }
+  for (const auto& [name, _] : given) {
+    if (!targets.contains(name) && is_excluded(name)) report.skipped.push_back(name);
+  }
+  for (const auto& [name, _] : weights) {
+    if (targets.contains(name) || is_excluded(name)) continue;
+    (may_be_absent(name) ? report.skipped : report.unexpected).push_back(name);
+  }
+  detach_from_targets(plan.copies);
+  return plan;
+}
+
+}  // namespace thaw::detail

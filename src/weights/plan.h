@@ -1,0 +1,28 @@
+// Deciding which weight goes into which of a model's tensors, without changing any.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <thaw/weights/load.h>
+
+namespace thaw::detail {
+
+struct TensorCopy {
+  at::Tensor target;
+  at::Tensor source;
+};
+
+struct LoadPlan {
+  /// One for each tensor, however many names it has. No source shares memory with a target.
+  std::vector<TensorCopy> copies;
+  LoadReport report;
+  /// A clause for each name in report.mismatched.
+  std::vector<std::string> problems;
+};
+
+/// `weights` are what the hooks made of `given`.
+LoadPlan plan_load(const StateDict& targets, const StateDict& weights, const StateDict& given,
+                   const LoadOptions& options);
+
+}  // namespace thaw::detail
