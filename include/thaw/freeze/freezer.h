@@ -1,0 +1,93 @@
+// Freezing parts of a model, by schedule or for a scope.
+//
+// A frozen parameter has no gradient, so that an optimizer leaves it and its state alone. A module
+// whose parameters are all frozen also keeps its running statistics and runs without dropout.
+//
+// A Freezer shares the model's parameters, as an optimizer does, but does not own the model and may
+// outlive it. Use it from one thread, between forwards.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include <thaw/core/api.h>
+#include <thaw/core/module_ref.h>
+#include <thaw/core/selector.h>
+#include <thaw/freeze/schedule.h>
+
+namespace thaw {
+
+struct FreezeOptions {
+  /// Norm layers are left alone: their parameters train and their statistics move.
+  bool train_norms = false;
+  /// Biases are left alone.
+  bool train_biases = false;
+  /// Dropout stays on in frozen modules.
+  bool keep_dropout = false;
+  /// Frozen norm layers go on using and recording the statistics of each batch.
+  bool update_statistics = false;
+  /// Dropout and statistics are switched off through eval mode. Name here any module of yours that
+  /// computes something else in that mode: it keeps the model's mode, though its children do not.
+  std::optional<Selector> keep_mode;
+};
+
+/// Parameters that freeze and thaw together.
+struct FreezeGroup {
+  /// The selector of its rule, or the paths of its layers.
+  std::string name;
+  std::vector<at::Tensor> parameters;
+  /// When it trains. Empty if it never does, or if its phase has not begun.
+  std::vector<StepWindow> windows;
+  /// Its place in an on_plateau rule, from 1. Otherwise 0.
+  int64_t phase = 0;
+};
+
+class [[nodiscard]] THAW_API Freezer {
+ public:
+  /// Checks the schedule against the model, which stays as it is until the first apply.
+  Freezer(const ModuleRef& model, const FreezeSchedule& schedule,
+          const FreezeOptions& options = {});
+  /// Puts back the flags and modes that it found. A model that has since been put in eval mode
+  /// stays in it, and dropped gradients stay dropped.
+  ~Freezer();
+  Freezer(Freezer&&) noexcept;
+  Freezer& operator=(Freezer&&) noexcept;
+
+  /// Makes the frozen set that of `step`, whichever steps came before. Call it once a step, after
+  /// any model.train() and before the forward. Logs each change, and returns whether there was one.
+  bool apply(int64_t step);
+
+  /// Gives an on_plateau rule a validation result. Returns whether that ended a phase, in which
+  /// case the next one begins at the next apply. Without such a rule it does nothing.
+  bool report(double metric);
+
+  /// What a run must save beside its step, as JSON: the progress of an on_plateau rule.
+  std::string state() const;
+  /// Takes effect at the next apply.
+  void load_state(std::string_view state);
+
+  /// In the order of the rules. The list itself is fixed; only a phase's windows change.
+  const std::vector<FreezeGroup>& groups() const;
+  /// One line for each group, with its parameter count and the steps at which it trains.
+  std::string table() const;
+
+ private:
+  friend Freezer freeze(const ModuleRef&, const Selector&, const FreezeOptions&);
+  class Impl;
+  explicit Freezer(std::unique_ptr<Impl> impl);
+  Impl& impl() const;
+
+  std::unique_ptr<Impl> impl_;
+};
+
+/// Freezes now, until the result is destroyed: `const auto frozen = thaw::freeze(model, "body");`
+THAW_API Freezer freeze(const ModuleRef& model, const Selector& select = "*",
+                        const FreezeOptions& options = {});
+
+}  // namespace thaw

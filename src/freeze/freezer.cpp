@@ -1,0 +1,200 @@
+#include <algorithm>
+#include <array>
+#include <iomanip>
+
+#include <thaw/core/tree.h>
+#include <thaw/freeze/freezer.h>
+
+#include "core/messages.h"
+#include "freeze/modes.h"
+#include "freeze/plan.h"
+#include "freeze/plateau.h"
+
+namespace thaw {
+namespace {
+
+using detail::concat;
+using detail::with_commas;
+
+int64_t count_values(const std::vector<at::Tensor>& tensors, bool only_training = false) {
+  int64_t count = 0;
+  for (const auto& tensor : tensors) {
+    if (!only_training || tensor.requires_grad()) count += tensor.numel();
+  }
+  return count;
+}
+
+bool is_frozen_at(const FreezeGroup& group, int64_t step) {
+  return std::ranges::none_of(group.windows, [&](const auto& w) { return w.contains(step); });
+}
+
+std::string describe_windows(const FreezeGroup& group) {
+  if (group.windows.empty()) {
+    return group.phase == 0 ? "never" : concat("after plateau ", group.phase);
+  }
+  std::string text;
+  for (const auto& [begin, end] : group.windows) {
+    if (!text.empty()) text += ", ";
+    text += end == never ? concat("from step ", begin) : concat("steps ", begin, " to ", end - 1);
+  }
+  return text;
+}
+
+/// Parameters that were made in inference mode take new flags only in that mode.
+void set_trainable(const at::Tensor& parameter, bool trainable) {
+  std::optional<c10::InferenceMode> inference;
+  if (parameter.is_inference()) inference.emplace();
+  parameter.set_requires_grad(trainable);
+  // Optimizers skip a parameter that has no gradient, but decay one whose gradient is zero.
+  if (!trainable) parameter.mutable_grad().reset();
+}
+
+}  // namespace
+
+class Freezer::Impl {
+ public:
+  Impl(std::string_view caller, const std::vector<NamedModule>& modules,
+       const detail::ScheduleRules& rules, const FreezeOptions& options, LogLevel level)
+      : plan_(caller, modules, rules, options),
+        modes_(caller, modules, options),
+        plateau_(rules),
+        level_(level) {}
+
+  ~Impl() {
+    if (!started_) return;
+    for (const auto& [parameter, trainable] : found_) set_trainable(parameter, trainable);
+    modes_.hold(plan_.frozen_modules(std::vector<bool>(frozen_.size(), false)));
+  }
+
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  bool apply(int64_t step) {
+    if (step < 0 || step == never) {
+      detail::fail("Freezer::apply", "the step must be a count from 0, not ", step, ".");
+    }
+    if (plateau_.begin_due_phases(step)) open_phase_windows();
+    const bool first = !std::exchange(started_, true);
+    if (first) remember_flags();
+    bool changed = false;
+    for (size_t i = 0; i < plan_.groups.size(); ++i) {
+      const bool frozen = is_frozen_at(plan_.groups[i], step);
+      if (!first && frozen == frozen_[i]) continue;
+      frozen_[i] = frozen;
+      changed |= set_group(plan_.groups[i], frozen, step) || !first;
+    }
+    if (first || changed) {
+      modes_.hold(plan_.frozen_modules(frozen_));
+    } else {
+      modes_.reassert();
+    }
+    return changed;
+  }
+
+  void load_state(std::string_view state) {
+    plateau_.load("Freezer::load_state", state);
+    open_phase_windows();
+  }
+
+  const detail::FreezePlan& plan() const { return plan_; }
+  detail::PlateauProgress& plateau() { return plateau_; }
+
+ private:
+  void remember_flags() {
+    frozen_.resize(plan_.groups.size());
+    for (const auto& group : plan_.groups) {
+      for (const auto& tensor : group.parameters)
+        found_.emplace_back(tensor, tensor.requires_grad());
+    }
+  }
+
+  void open_phase_windows() {
+    for (auto& group : plan_.groups) {
+      if (group.phase == 0) continue;
+      group.windows.clear();
+      if (const auto start = plateau_.start_of(group.phase)) group.windows.push_back({*start});
+    }
+  }
+
+  /// Returns whether any parameter was otherwise before.
+  bool set_group(const FreezeGroup& group, bool frozen, int64_t step) const {
+    bool changed = false;
+    for (const auto& parameter : group.parameters) {
+      changed |= parameter.requires_grad() == frozen;
+      set_trainable(parameter, !frozen);
+    }
+    if (changed) {
+      detail::log(level_, "step ", step, frozen ? ": froze " : ": thawed ",
+                  detail::quote(group.name), " (", with_commas(count_values(group.parameters)),
+                  " parameters)");
+    }
+    return changed;
+  }
+
+  detail::FreezePlan plan_;
+  detail::ModeSwitch modes_;
+  detail::PlateauProgress plateau_;
+  LogLevel level_;
+  bool started_ = false;
+  std::vector<bool> frozen_;
+  std::vector<std::pair<at::Tensor, bool>> found_;
+};
+
+Freezer::Freezer(const ModuleRef& model, const FreezeSchedule& schedule,
+                 const FreezeOptions& options)
+    : impl_(std::make_unique<Impl>("Freezer", named_modules(model), *schedule.rules_, options,
+                                   LogLevel::info)) {}
+
+Freezer::Freezer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Freezer::~Freezer() = default;
+Freezer::Freezer(Freezer&&) noexcept = default;
+Freezer& Freezer::operator=(Freezer&&) noexcept = default;
+
+Freezer::Impl& Freezer::impl() const {
+  if (!impl_) detail::fail("Freezer", "this one has been moved from.");
+  return *impl_;
+}
+
+bool Freezer::apply(int64_t step) { return impl().apply(step); }
+bool Freezer::report(double metric) { return impl().plateau().report(metric); }
+std::string Freezer::state() const { return impl().plateau().save(); }
+void Freezer::load_state(std::string_view state) { impl().load_state(state); }
+const std::vector<FreezeGroup>& Freezer::groups() const { return impl().plan().groups; }
+
+std::string Freezer::table() const {
+  std::vector<std::array<std::string, 3>> rows = {{"group", "parameters", "trains"}};
+  for (const auto& group : groups()) {
+    rows.push_back({group.name.empty() ? "(the model)" : group.name,
+                    with_commas(count_values(group.parameters)), describe_windows(group)});
+  }
+  const auto& others = impl().plan().others;
+  const int64_t training = count_values(others, true);
+  const int64_t fixed = count_values(others) - training;
+  if (training > 0) rows.push_back({"(the rest)", with_commas(training), "always"});
+  if (fixed > 0) rows.push_back({"(frozen already)", with_commas(fixed), "never"});
+
+  const auto width = [&](size_t column) {
+    size_t widest = 0;
+    for (const auto& row : rows) widest = std::max(widest, row[column].size());
+    return std::setw(static_cast<int>(widest));
+  };
+  const auto name_width = width(0);
+  const auto count_width = width(1);
+  std::string text;
+  for (const auto& [name, count, when] : rows) {
+    text +=
+        concat(std::left, name_width, name, "  ", std::right, count_width, count, "  ", when, "\n");
+  }
+  return text;
+}
+
+Freezer freeze(const ModuleRef& model, const Selector& select, const FreezeOptions& options) {
+  const detail::ScheduleRules rules{.list = {FreezeRule(select, never)}};
+  // A scope may open on every step, so it does not log at the usual level.
+  Freezer freezer(std::make_unique<Freezer::Impl>("freeze", named_modules(model), rules, options,
+                                                  LogLevel::debug));
+  freezer.apply(0);
+  return freezer;
+}
+
+}  // namespace thaw

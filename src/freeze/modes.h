@@ -1,0 +1,61 @@
+// Switching dropout and running statistics off in frozen modules, and on again.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include <thaw/core/tree.h>
+#include <thaw/freeze/freezer.h>
+
+namespace thaw::detail {
+
+/// Eval mode does this for most modules. Two kinds need another way: a SoftmaxHead may return
+/// something else in eval mode, and cuDNN has no backward for an RNN in it.
+///
+/// Modules are held weakly. A root that no shared_ptr owns could die unnoticed, so its own flag is
+/// never touched.
+class ModeSwitch {
+ public:
+  ModeSwitch(std::string_view caller, const std::vector<NamedModule>& modules,
+             const FreezeOptions& options);
+
+  /// Holds the modules marked in `frozen`, and gives the rest their mode back.
+  void hold(const std::vector<bool>& frozen);
+
+  /// Holds them again if a train() has come since. Otherwise it only reads their flags.
+  void reassert();
+
+ private:
+  enum class Method { none, eval_mode, zero_dropout };
+
+  struct Entry {
+    ModuleRef module;
+    const void* identity = nullptr;
+    std::weak_ptr<torch::nn::Module> owner;
+    Method method = Method::none;
+    bool held = false;
+    /// It was in training mode until we switched it.
+    bool switched = false;
+    /// It was left in training mode then. If all such have left that mode, so has the model.
+    bool witness = false;
+    /// An RNN's own dropout, while that is set to zero.
+    double dropout = 0.0;
+
+    bool alive() const { return module.script() != nullptr || !owner.expired(); }
+    bool training() const { return alive() && module.is_training(); }
+  };
+
+  static Method method_for(const NamedModule& entry, const FreezeOptions& options);
+  bool model_went_to_eval() const;
+  void set_modes();
+
+  /// Each module before its children.
+  std::vector<Entry> entries_;
+  std::vector<size_t> held_in_eval_;
+};
+
+/// Whether a module's own forward is known to treat each row alone and the same way every time.
+bool is_repeatable(const ModuleRef& module);
+
+}  // namespace thaw::detail

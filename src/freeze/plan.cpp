@@ -1,0 +1,202 @@
+#include "freeze/plan.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/messages.h"
+#include "core/paths.h"
+#include "freeze/anatomy.h"
+
+namespace thaw::detail {
+namespace {
+
+/// Turns rules into groups, and finds the group that has the last word on a path.
+class RuleResolver {
+ public:
+  RuleResolver(std::string_view caller, const std::vector<NamedModule>& modules,
+               std::vector<FreezeGroup>& groups)
+      : caller_(caller), modules_(modules), groups_(groups) {}
+
+  void operator()(const FreezeRule& rule) {
+    claim(rule.select, add_group({.name = rule.select.text(), .windows = rule.windows}));
+  }
+
+  void operator()(const GradualRule& rule) {
+    const auto layers = find_layers(caller_, model(), rule.layers);
+    const auto& [every, start, group_size] = rule.options;
+    std::map<std::string, size_t, std::less<>> group_of;
+    int64_t step = start.value_or(every);
+    for (size_t i = 0; i < layers.size(); ++i) {
+      const auto& layer = layers[rule.top_down ? layers.size() - 1 - i : i];
+      if (i % static_cast<size_t>(group_size) == 0) {
+        add_group({.name = layer});
+        if (step != never) groups_.back().windows.push_back({step, never});
+        step += std::min(every, never - step);
+      } else {
+        groups_.back().name += ", " + layer;
+      }
+      group_of[layer] = groups_.size() - 1;
+    }
+    // A match without parameters, such as a Dropout, goes with the layer before it.
+    size_t latest = group_of.at(layers.front());
+    for (const auto& [path, _] : modules_) {
+      if (!rule.layers.covers(path)) continue;
+      const auto layer = layer_of(rule.layers, path);
+      latest = group_of.try_emplace(std::string(layer), latest).first->second;
+    }
+    claims_.push_back({rule.layers, [group_of, selector = rule.layers](std::string_view path) {
+                         return group_of.find(layer_of(selector, path))->second;
+                       }});
+  }
+
+  void operator()(const PlateauRule& rule) {
+    const size_t first = groups_.size();
+    for (const auto& phase : rule.phases) {
+      add_group({.name = phase.text(), .phase = static_cast<int64_t>(groups_.size() - first + 1)});
+    }
+    // What an early phase has thawed stays so, even if a later phase names it too.
+    for (size_t i = rule.phases.size(); i-- > 0;) claim(rule.phases[i], first + i);
+  }
+
+  std::optional<size_t> group_of(std::string_view path) const {
+    for (auto claim = claims_.rbegin(); claim != claims_.rend(); ++claim) {
+      if (claim->selector.covers(path)) return claim->group(path);
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct Claim {
+    Selector selector;
+    std::function<size_t(std::string_view path)> group;
+  };
+
+  const ModuleRef& model() const { return modules_.front().module; }
+
+  size_t add_group(FreezeGroup group) {
+    groups_.push_back(std::move(group));
+    return groups_.size() - 1;
+  }
+
+  void claim(const Selector& selector, size_t group) {
+    check_selects_parameters(caller_, model(), selector);
+    claims_.push_back({selector, [group](std::string_view) { return group; }});
+  }
+
+  std::string_view caller_;
+  const std::vector<NamedModule>& modules_;
+  std::vector<FreezeGroup>& groups_;
+  std::vector<Claim> claims_;
+};
+
+/// What the rules and options say about a tensor, through any of its names.
+struct Verdict {
+  std::optional<size_t> group;
+  std::string name;
+  bool exempt = false;
+};
+
+}  // namespace
+
+FreezePlan::FreezePlan(std::string_view caller, const std::vector<NamedModule>& modules,
+                       const ScheduleRules& rules, const FreezeOptions& options) {
+  RuleResolver resolver(caller, modules, groups);
+  for (const auto& rule : rules.list) std::visit(resolver, rule);
+
+  std::unordered_map<std::string_view, size_t> positions;
+  std::unordered_map<const void*, Verdict> verdicts;
+  for (const auto& [path, module] : modules) {
+    positions[path] = nodes_.size();
+    Node& node = nodes_.emplace_back();
+    node.parent = positions.at(parent_path(path));
+    node.group = resolver.group_of(path);
+    node.named_by_rule = node.group.has_value();
+    for (const auto& [own_name, tensor] : named_parameters(module, false)) {
+      node.parameters.push_back({tensor, std::nullopt});
+      Verdict& verdict = verdicts[tensor.unsafeGetTensorImpl()];
+      verdict.exempt = verdict.exempt || (options.train_biases && is_bias(own_name)) ||
+                       (options.train_norms && is_norm_layer(module)) ||
+                       !(tensor.is_floating_point() || tensor.is_complex());
+      const std::string name = join_path(path, own_name);
+      const auto group = resolver.group_of(name);
+      if (!group) continue;
+      if (!tensor.is_leaf()) {
+        fail(caller, quote(name), " is computed from another tensor, so it cannot be frozen.");
+      }
+      const FreezeGroup& said = groups[verdict.group.value_or(*group)];
+      if (said.windows != groups[*group].windows || said.phase != groups[*group].phase) {
+        fail(caller, quote(verdict.name), " and ", quote(name), " are one tensor, but ",
+             quote(said.name), " and ", quote(groups[*group].name), " thaw at different times.");
+      }
+      verdict.group = group;
+      verdict.name = name;
+    }
+  }
+
+  std::unordered_set<const void*> placed;
+  for (auto& node : nodes_) {
+    for (auto& [tensor, group] : node.parameters) {
+      const Verdict& verdict = verdicts.at(tensor.unsafeGetTensorImpl());
+      group = verdict.group;
+      if (!placed.insert(tensor.unsafeGetTensorImpl()).second) continue;
+      (group && !verdict.exempt ? groups[*group].parameters : others).push_back(tensor);
+    }
+  }
+  drop_empty_groups();
+}
+
+void FreezePlan::drop_empty_groups() {
+  std::vector<std::optional<size_t>> moved_to(groups.size());
+  for (size_t i = 0, kept = 0; i < groups.size(); ++i) {
+    if (!groups[i].parameters.empty()) moved_to[i] = kept++;
+  }
+  std::erase_if(groups, [](const auto& group) { return group.parameters.empty(); });
+  const auto follow = [&](std::optional<size_t>& group) {
+    if (group) group = moved_to[*group];
+  };
+  for (auto& node : nodes_) {
+    follow(node.group);
+    for (auto& parameter : node.parameters) follow(parameter.group);
+  }
+}
+
+std::vector<bool> FreezePlan::frozen_modules(const std::vector<bool>& frozen_groups) const {
+  struct Contents {
+    bool parameters = false;
+    bool frozen = false;
+    bool training = false;
+  };
+  std::vector<Contents> contents(nodes_.size());
+  for (size_t i = nodes_.size(); i-- > 0;) {  // Children before their parents.
+    Contents& own = contents[i];
+    for (const auto& [tensor, group] : nodes_[i].parameters) {
+      const bool frozen = group && frozen_groups[*group];
+      own.parameters = true;
+      own.frozen |= frozen;
+      own.training |= !frozen && tensor.requires_grad();
+    }
+    Contents& parent = contents[nodes_[i].parent];
+    parent.parameters |= own.parameters;
+    parent.frozen |= own.frozen;
+    parent.training |= own.training;
+  }
+
+  std::vector<bool> frozen(nodes_.size());
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    const Node& node = nodes_[i];
+    const bool excluded = !node.named_by_rule && nodes_[node.parent].named_by_rule;
+    if (contents[i].parameters) {
+      frozen[i] = contents[i].frozen && !contents[i].training;
+    } else if (node.group) {
+      frozen[i] = frozen_groups[*node.group];
+    } else {
+      frozen[i] = frozen[node.parent] && !excluded;
+    }
+  }
+  return frozen;
+}
+
+}  // namespace thaw::detail

@@ -1,0 +1,28 @@
+// What a FreezeSchedule holds.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include <thaw/freeze/schedule.h>
+
+namespace thaw::detail {
+
+struct GradualRule {
+  Selector layers;
+  bool top_down = true;
+  GradualOptions options;
+};
+
+struct PlateauRule {
+  std::vector<Selector> phases;
+  PlateauOptions options;
+};
+
+using ScheduleRule = std::variant<FreezeRule, GradualRule, PlateauRule>;
+
+struct ScheduleRules {
+  std::vector<ScheduleRule> list;
+};
+
+}  // namespace thaw::detail
