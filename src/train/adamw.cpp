@@ -1,0 +1,155 @@
+#include <cmath>
+#include <map>
+#include <tuple>
+#include <unordered_set>
+
+#include <ATen/ATen.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include <thaw/train/adamw.h>
+
+#include "core/messages.h"
+
+namespace thaw {
+namespace {
+
+using StockAdamWOptions = torch::optim::AdamWOptions;
+using AdamWState = torch::optim::AdamWParamState;
+
+StockAdamWOptions checked_options(const AdamWOptions& options) {
+  const auto check = [](std::string_view name, double value, double limit) {
+    if (value >= 0 && value < limit) return;
+    detail::fail("AdamW", name, " is ", value, ", but must be at least 0 and below ", limit, ".");
+  };
+  check("lr", options.lr, INFINITY);
+  check("weight_decay", options.weight_decay, INFINITY);
+  check("beta1", options.beta1, 1.0);
+  check("beta2", options.beta2, 1.0);
+  check("eps", options.eps, INFINITY);
+  return StockAdamWOptions(options.lr)
+      .weight_decay(options.weight_decay)
+      .betas({options.beta1, options.beta2})
+      .eps(options.eps)
+      .amsgrad(options.amsgrad);
+}
+
+/// Model::parameters() lists a tied tensor under each of its owners.
+std::vector<at::Tensor> without_repeats(std::vector<at::Tensor> tensors) {
+  std::unordered_set<const void*> seen;
+  std::erase_if(tensors,
+                [&](const auto& t) { return !seen.insert(t.unsafeGetTensorImpl()).second; });
+  return tensors;
+}
+
+bool needs_update(const at::Tensor& parameter) {
+  return parameter.requires_grad() && parameter.grad().defined();
+}
+
+/// The kernel walks its tensors through memory side by side, so they must be laid out alike.
+at::Tensor laid_out_like(const at::Tensor& tensor, const at::Tensor& weights) {
+  if (!tensor.defined()) return at::zeros_like(weights);
+  const bool alike = tensor.strides() == weights.strides() && tensor.dtype() == weights.dtype() &&
+                     tensor.device() == weights.device();
+  return alike ? tensor : at::empty_like(weights).copy_(tensor);
+}
+
+/// Parameters that one call of the kernel updates: of one group, device, dtype and step count.
+class FusedBatch {
+ public:
+  void add(const at::Tensor& parameter, AdamWState& state, bool amsgrad) {
+    const at::Tensor weights =
+        parameter.is_non_overlapping_and_dense() ? parameter : parameter.contiguous();
+    const auto append = [](std::vector<at::Tensor>& list, const at::Tensor& tensor) {
+      list.push_back(tensor.is_complex() ? at::view_as_real(tensor) : tensor);
+    };
+    const auto append_moment = [&](std::vector<at::Tensor>& list, at::Tensor& moment) {
+      moment = laid_out_like(moment, weights);
+      append(list, moment);
+    };
+    targets_.emplace_back(parameter, weights);
+    append(weights_, weights);
+    append(gradients_, laid_out_like(parameter.grad(), weights));
+    append_moment(means_, state.exp_avg());
+    append_moment(squares_, state.exp_avg_sq());
+    if (amsgrad) append_moment(max_squares_, state.max_exp_avg_sq());
+  }
+
+  void update(const StockAdamWOptions& options, int64_t step) const {
+    const std::vector<at::Tensor> steps(
+        weights_.size(), at::full({}, step, weights_.front().options().dtype(at::kFloat)));
+    const auto [beta1, beta2] = options.betas();
+    at::_fused_adamw_(weights_, gradients_, means_, squares_, max_squares_, steps, options.lr(),
+                      beta1, beta2, options.weight_decay(), options.eps(), options.amsgrad(),
+                      /*maximize=*/false);
+    for (const auto& [parameter, weights] : targets_) {
+      if (!weights.is_same(parameter)) parameter.copy_(weights);
+      // Not every libtorch counts the kernel as a write, and autograd's checks rely on the count.
+      torch::autograd::impl::bump_version(parameter);
+    }
+  }
+
+ private:
+  std::vector<std::pair<at::Tensor, at::Tensor>> targets_;
+  std::vector<at::Tensor> weights_, gradients_, means_, squares_, max_squares_;
+};
+
+void check_updatable(const at::Tensor& parameter, const AdamWState* state) {
+  constexpr std::string_view caller = "AdamW::step";
+  if (parameter.grad().layout() != at::kStrided) {
+    detail::fail(caller, "a parameter of shape ", parameter.sizes(),
+                 " has a sparse gradient. Make its Embedding with sparse(false).");
+  }
+  if (state != nullptr && state->exp_avg().defined() &&
+      state->exp_avg().sizes() != parameter.sizes()) {
+    detail::fail(caller, "a parameter has changed its shape from ", state->exp_avg().sizes(),
+                 " to ", parameter.sizes(), " since its last update. Make a new optimizer.");
+  }
+}
+
+}  // namespace
+
+AdamW::AdamW(const std::vector<ParameterGroup>& groups, const AdamWOptions& options)
+    : torch::optim::AdamW(std::vector<torch::optim::OptimizerParamGroup>(),
+                          checked_options(options)) {
+  detail::add_groups("AdamW", *this, groups);
+}
+
+AdamW::AdamW(std::vector<at::Tensor> parameters, const AdamWOptions& options)
+    : AdamW(std::vector{ParameterGroup{.parameters = without_repeats(std::move(parameters))}},
+            options) {}
+
+at::Tensor AdamW::step(LossClosure closure) {
+  at::Tensor loss;
+  if (closure) {
+    const at::AutoGradMode enabled(true);
+    loss = closure();
+  }
+  const at::NoGradGuard no_grad;
+  for (const auto& group : param_groups_) {
+    for (const auto& parameter : group.params()) {
+      if (!needs_update(parameter)) continue;
+      const auto found = state_.find(parameter.unsafeGetTensorImpl());
+      check_updatable(parameter, found == state_.end()
+                                     ? nullptr
+                                     : static_cast<AdamWState*>(found->second.get()));
+    }
+  }
+  for (const auto& group : param_groups_) {
+    const auto& options = static_cast<const StockAdamWOptions&>(group.options());
+    std::map<std::tuple<int64_t, at::DeviceType, at::DeviceIndex, at::ScalarType>, FusedBatch>
+        batches;
+    for (const auto& parameter : group.params()) {
+      if (!needs_update(parameter)) continue;
+      auto& slot = state_[parameter.unsafeGetTensorImpl()];
+      if (!slot) slot = std::make_unique<AdamWState>();
+      auto& state = static_cast<AdamWState&>(*slot);
+      const at::Device device = parameter.device();
+      batches[{++state.step(), device.type(), device.index(), parameter.scalar_type()}].add(
+          parameter, state, options.amsgrad());
+    }
+    for (const auto& [key, batch] : batches) batch.update(options, std::get<0>(key));
+  }
+  return loss;
+}
+
+}  // namespace thaw
