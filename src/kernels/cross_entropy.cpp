@@ -1,0 +1,126 @@
+#include "kernels/cross_entropy.h"
+
+#include <cmath>
+
+// clang-format off
+#include "kernels/targets.h"
+#define HWY_TARGET_INCLUDE "kernels/cross_entropy.cpp"
+#include <hwy/foreach_target.h>
+#include "kernels/lanes-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace thaw::kernels::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+void skip_row(const CrossEntropy<T>& problem, size_t row) {
+  problem.losses[row] = 0;
+  if (problem.d_logits) std::fill_n(problem.d_logits + row * problem.classes, problem.classes, 0);
+  if (problem.d_temperature) problem.d_temperature[row] = 0;
+}
+
+template <class T>
+HWY_INLINE T count_unmasked(const T* x, size_t classes) {
+  return sum_of<T>(classes, [&](auto slot) HWY_ATTR {
+    return hn::IfThenZeroElse(hn::Eq(slot.load(x, masked<T>), splat(masked<T>)), splat<T>(1));
+  });
+}
+
+/// The header's a_c is split in two: `on_label` at the label's class, and `spread` over all
+/// classes, which only soft targets and smoothing have.
+template <class T, bool has_spread>
+HWY_FLATTEN void cross_entropy_row(CrossEntropy<T> problem, size_t row) {
+  const size_t classes = problem.classes;
+  const T* x = problem.logits + row * classes;
+  const T shift = shift_of(x, classes);
+  const auto z = [&](auto slot) HWY_ATTR {
+    return hn::Mul(hn::Sub(slot.load(x, masked<T>), splat(shift)), splat(problem.scale));
+  };
+  const T sum = sum_of<T>(classes, [&](auto slot) HWY_ATTR { return exp_nonpositive(z(slot)); });
+  if (sum == 0) {
+    skip_row(problem, row);
+    return;
+  }
+  const T log_sum = std::log(sum);
+
+  const T kept = 1 - problem.smoothing;
+  const T uniform = problem.smoothing > 0 ? problem.smoothing / count_unmasked(x, classes) : 0;
+  const auto spread = [&](auto slot) HWY_ATTR {
+    if constexpr (!has_spread) return splat<T>(0);
+    auto a = hn::IfThenZeroElse(hn::Eq(slot.load(x, masked<T>), splat(masked<T>)), splat(uniform));
+    if (problem.probabilities) {
+      a = hn::MulAdd(slot.load(problem.probabilities + row * classes), splat(kept), a);
+    }
+    return problem.class_weights ? hn::Mul(a, slot.load(problem.class_weights)) : a;
+  };
+  const size_t label = problem.labels ? problem.labels[row] : 0;
+  const T label_weight = problem.class_weights ? problem.class_weights[label] : 1;
+  const T on_label = problem.labels ? kept * label_weight : 0;
+  const T label_z = (x[label] - shift) * problem.scale;
+
+  T mass = on_label;
+  T loss = on_label == 0 ? 0 : on_label * (log_sum - label_z);
+  if constexpr (has_spread) {
+    mass += sum_of<T>(classes, spread);
+    loss += sum_of<T>(classes, [&](auto slot) HWY_ATTR {
+      const auto a = spread(slot);
+      const auto term = hn::Mul(a, hn::Sub(splat(log_sum), z(slot)));
+      return hn::IfThenZeroElse(hn::Eq(a, splat<T>(0)), term);
+    });
+  }
+  problem.losses[row] = std::isnan(sum) ? sum : loss;
+  if (!problem.d_losses) return;
+
+  // The gradient is (mass * p - a) * factor, and the temperature's is -sum z * that.
+  const T factor = problem.d_losses[row] * problem.scale;
+  const auto mass_over_sum = splat(mass / sum);
+  const auto excess = [&](auto slot) HWY_ATTR {
+    return hn::MulSub(exp_nonpositive(z(slot)), mass_over_sum, spread(slot));
+  };
+  if (problem.d_temperature) {
+    const T moment = sum_of<T>(classes, [&](auto slot) HWY_ATTR {
+      return hn::IfThenZeroElse(hn::Eq(z(slot), splat(masked<T>)), hn::Mul(z(slot), excess(slot)));
+    });
+    const T label_moment = label_z == masked<T> ? 0 : on_label * label_z;
+    problem.d_temperature[row] = (label_moment - moment) * factor;
+  }
+  if (problem.d_logits) {
+    T* dx = problem.d_logits + row * classes;
+    for_each_slot<T>(0, classes, [&](auto slot) HWY_ATTR {
+      slot.store(hn::Mul(excess(slot), splat(factor)), dx);
+    });
+    dx[label] -= static_cast<T>(static_cast<double>(on_label) * factor);
+  }
+}
+
+template <class T>
+void cross_entropy_rows(const CrossEntropy<T>& problem, size_t begin, size_t end) {
+  for (size_t row = begin; row < end; ++row) {
+    if (problem.labels && problem.labels[row] == problem.ignored_label) {
+      skip_row(problem, row);
+    } else if (problem.probabilities || problem.smoothing > 0) {
+      cross_entropy_row<T, true>(problem, row);
+    } else {
+      cross_entropy_row<T, false>(problem, row);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace thaw::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace thaw::kernels {
+
+void cross_entropy(const CrossEntropy<float>& problem, size_t begin, size_t end) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(cross_entropy_rows<float>)(problem, begin, end);
+}
+
+void cross_entropy(const CrossEntropy<double>& problem, size_t begin, size_t end) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(cross_entropy_rows<double>)(problem, begin, end);
+}
+
+}  // namespace thaw::kernels
+#endif

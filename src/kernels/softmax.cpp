@@ -1,0 +1,186 @@
+#include "kernels/softmax.h"
+
+#include <array>
+#include <cmath>
+
+// clang-format off
+#include "kernels/targets.h"
+#define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
+#include <hwy/foreach_target.h>
+#include "kernels/lanes-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace thaw::kernels::HWY_NAMESPACE {
+namespace {
+
+// Each pass over a row waits for the reduction of the pass before. Narrow rows therefore take each
+// pass in groups, small enough for the first-level cache, whose waits the processor can overlap.
+constexpr size_t max_group = 16;
+
+size_t group_size(size_t classes) { return std::clamp<size_t>(2048 / classes, 1, max_group); }
+
+template <class T, bool log>
+HWY_FLATTEN void forward_group(size_t rows, size_t classes, T scale, const T* x, T* y) {
+  std::array<T, max_group> shifts;
+  std::array<T, max_group> sums;
+  const auto z = [&](size_t row, auto slot) HWY_ATTR {
+    const auto logits = slot.load(x + row * classes, masked<T>);
+    return hn::Mul(hn::Sub(logits, splat(shifts[row])), splat(scale));
+  };
+
+  for (size_t row = 0; row < rows; ++row) shifts[row] = shift_of(x + row * classes, classes);
+  for (size_t row = 0; row < rows; ++row) {
+    sums[row] = sum_of<T>(classes, [&](auto slot) HWY_ATTR {
+      const auto exps = exp_nonpositive(z(row, slot));
+      if constexpr (!log) slot.store(exps, y + row * classes);
+      return exps;
+    });
+  }
+  for (size_t row = 0; row < rows; ++row) {
+    const T sum = sums[row] == 0 ? 1 : sums[row];
+    const auto by = splat<T>(log ? std::log(sum) : 1 / sum);
+    T* out = y + row * classes;
+    for_each_slot<T>(0, classes, [&](auto slot) HWY_ATTR {
+      slot.store(log ? hn::Sub(z(row, slot), by) : hn::Mul(slot.load(out), by), out);
+    });
+  }
+}
+
+/// The gradient before scaling, where `sum` is that of dy for log-softmax and of y * dy otherwise.
+template <bool log, class V>
+HWY_INLINE V gradient(V y, V dy, V sum) {
+  if constexpr (log) return hn::NegMulAdd(exp_nonpositive(y), sum, dy);
+  return hn::Mul(y, hn::Sub(dy, sum));
+}
+
+template <class T, bool log>
+HWY_FLATTEN void backward_group(size_t rows, size_t classes, T scale, const T* y, const T* dy,
+                                T* dx) {
+  std::array<T, max_group> sums;
+  for (size_t row = 0, at = 0; row < rows; ++row, at += classes) {
+    sums[row] = sum_of<T>(classes, [&](auto slot) HWY_ATTR {
+      return log ? slot.load(dy + at) : hn::Mul(slot.load(y + at), slot.load(dy + at));
+    });
+  }
+  for (size_t row = 0, at = 0; row < rows; ++row, at += classes) {
+    if (log && std::all_of(y + at, y + at + classes, [](T value) { return value == masked<T>; })) {
+      std::fill_n(dx + at, classes, T{0});
+      continue;
+    }
+    const auto sum = splat(sums[row]);
+    for_each_slot<T>(0, classes, [&](auto slot) HWY_ATTR {
+      const auto unscaled = gradient<log>(slot.load(y + at), slot.load(dy + at), sum);
+      slot.store(hn::Mul(unscaled, splat(scale)), dx + at);
+    });
+  }
+}
+
+/// Kahan's sum of `term(offset)` down columns, each lane being one column.
+template <class T, class Term>
+HWY_INLINE Vec<T> sum_down(const Distributions<T>& shape, const Term& term) {
+  Vec<T> sum = splat<T>(0);
+  Vec<T> excess = sum;
+  for (size_t at = 0; at < shape.classes * shape.stride; at += shape.stride) {
+    const auto addend = hn::Sub(term(at), excess);
+    const auto next = hn::Add(sum, addend);
+    excess = hn::Sub(hn::Sub(next, sum), addend);
+    sum = next;
+  }
+  return sum;
+}
+
+template <class T, bool log>
+HWY_FLATTEN void forward_columns(Distributions<T> shape, const T* x, T* y) {
+  const size_t end = shape.classes * shape.stride;
+  for_each_slot<T>(0, shape.count, [&](auto slot) HWY_ATTR {
+    auto shift = splat(std::numeric_limits<T>::lowest());
+    for (size_t at = 0; at < end; at += shape.stride) shift = hn::Max(shift, slot.load(x + at));
+    const auto z = [&](size_t at) HWY_ATTR {
+      return hn::Mul(hn::Sub(slot.load(x + at), shift), splat(shape.scale));
+    };
+
+    auto sum = sum_down(shape, [&](size_t at) HWY_ATTR {
+      const auto exps = exp_nonpositive(z(at));
+      if constexpr (!log) slot.store(exps, y + at);
+      return exps;
+    });
+    sum = hn::IfThenElse(hn::Eq(sum, splat<T>(0)), splat<T>(1), sum);
+    const auto by = log ? hn::IfThenElse(hn::IsNaN(sum), sum, hn::Log(Tag<T>(), sum))
+                        : hn::Div(splat<T>(1), sum);
+    for (size_t at = 0; at < end; at += shape.stride) {
+      slot.store(log ? hn::Sub(z(at), by) : hn::Mul(slot.load(y + at), by), y + at);
+    }
+  });
+}
+
+template <class T, bool log>
+HWY_FLATTEN void backward_columns(Distributions<T> shape, const T* y, const T* dy, T* dx) {
+  for_each_slot<T>(0, shape.count, [&](auto slot) HWY_ATTR {
+    auto empty = hn::FirstN(Tag<T>(), log ? hn::Lanes(Tag<T>()) : 0);
+    const auto sum = sum_down(shape, [&](size_t at) HWY_ATTR {
+      if constexpr (log) empty = hn::And(empty, hn::Eq(slot.load(y + at), splat(masked<T>)));
+      return log ? slot.load(dy + at) : hn::Mul(slot.load(y + at), slot.load(dy + at));
+    });
+    for (size_t at = 0; at < shape.classes * shape.stride; at += shape.stride) {
+      const auto unscaled = gradient<log>(slot.load(y + at), slot.load(dy + at), sum);
+      slot.store(hn::IfThenZeroElse(empty, hn::Mul(unscaled, splat(shape.scale))), dx + at);
+    }
+  });
+}
+
+template <class T>
+void forward(const Distributions<T>& shape, const T* x, T* y) {
+  if (shape.stride > 1) {
+    (shape.log ? forward_columns<T, true> : forward_columns<T, false>)(shape, x, y);
+    return;
+  }
+  const auto run = shape.log ? forward_group<T, true> : forward_group<T, false>;
+  const size_t group = group_size(shape.classes);
+  for (size_t row = 0; row < shape.count; row += group) {
+    const size_t at = row * shape.classes;
+    run(std::min(group, shape.count - row), shape.classes, shape.scale, x + at, y + at);
+  }
+}
+
+template <class T>
+void backward(const Distributions<T>& shape, const T* y, const T* dy, T* dx) {
+  if (shape.stride > 1) {
+    (shape.log ? backward_columns<T, true> : backward_columns<T, false>)(shape, y, dy, dx);
+    return;
+  }
+  const auto run = shape.log ? backward_group<T, true> : backward_group<T, false>;
+  const size_t group = group_size(shape.classes);
+  for (size_t row = 0; row < shape.count; row += group) {
+    const size_t at = row * shape.classes;
+    run(std::min(group, shape.count - row), shape.classes, shape.scale, y + at, dy + at, dx + at);
+  }
+}
+
+}  // namespace
+}  // namespace thaw::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace thaw::kernels {
+
+void softmax(const Distributions<float>& shape, const float* x, float* y) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(forward<float>)(shape, x, y);
+}
+
+void softmax(const Distributions<double>& shape, const double* x, double* y) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(forward<double>)(shape, x, y);
+}
+
+void softmax_backward(const Distributions<float>& shape, const float* y, const float* dy,
+                      float* dx) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(backward<float>)(shape, y, dy, dx);
+}
+
+void softmax_backward(const Distributions<double>& shape, const double* y, const double* dy,
+                      double* dx) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(backward<double>)(shape, y, dy, dx);
+}
+
+}  // namespace thaw::kernels
+#endif
