@@ -1,0 +1,54 @@
+#include "softmax/backend.h"
+
+#include <memory>
+#include <utility>
+
+#include <ATen/ATen.h>
+#include <sys/mman.h>
+
+namespace thaw::detail {
+namespace {
+
+thread_local bool aten_only = false;
+
+}  // namespace
+
+bool use_kernels(const at::Tensor& tensor) {
+  return tensor.is_cpu() && !aten_only && !at::GradMode::is_enabled();
+}
+
+AtenOnlyScope::AtenOnlyScope() : previous_(std::exchange(aten_only, true)) {}
+
+AtenOnlyScope::~AtenOnlyScope() { aten_only = previous_; }
+
+at::Tensor inverse_of(const at::Tensor& temperature, at::ScalarType dtype) {
+  if (dtype == at::kDouble) return temperature.reciprocal().clamp_max(inverse_of<double>(0));
+  using Limits = std::numeric_limits<float>;
+  return temperature.reciprocal().clamp(Limits::min(), Limits::max());
+}
+
+at::Tensor temperature_gradient(const at::Tensor& log_probabilities, const at::Tensor& d_logits) {
+  const at::Tensor finite = log_probabilities.masked_fill(log_probabilities.isneginf(), 0);
+  return -(finite * d_logits).sum().to(at::kCPU, at::kDouble);
+}
+
+at::Tensor empty_for_writing(at::IntArrayRef shape, const at::TensorOptions& options) {
+  at::Tensor tensor = at::empty(shape, options);
+#ifdef MADV_HUGEPAGE
+  constexpr size_t huge_page = size_t{2} << 20;
+  size_t bytes = tensor.nbytes();
+  if (tensor.is_cpu() && bytes >= 2 * huge_page) {
+    void* start = tensor.data_ptr();
+    std::align(huge_page, huge_page, start, bytes);
+    madvise(start, bytes - bytes % huge_page, MADV_HUGEPAGE);  // Only advice: it may be refused.
+  }
+#endif
+  return tensor;
+}
+
+at::Tensor contiguous_as(const at::Tensor& tensor, at::ScalarType dtype) {
+  if (!tensor.defined() || (tensor.is_contiguous() && tensor.scalar_type() == dtype)) return tensor;
+  return empty_for_writing(tensor.sizes(), tensor.options().dtype(dtype)).copy_(tensor);
+}
+
+}  // namespace thaw::detail

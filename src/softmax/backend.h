@@ -1,0 +1,59 @@
+// What the two implementations of softmax and cross-entropy share: the fused kernels for the CPU,
+// and the ATen ops that serve other devices and higher derivatives.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include <ATen/core/Tensor.h>
+
+#include <thaw/core/api.h>
+
+namespace thaw::detail {
+
+inline constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+
+/// Below this many elements for each thread, starting the threads costs more than they save.
+inline constexpr int64_t elements_per_thread = 16384;
+
+/// Whether the kernels may work on `tensor`. They record nothing for autograd, so not in grad mode.
+bool use_kernels(const at::Tensor& tensor);
+
+/// For tests: sends this thread down the path of other devices while it lives.
+class THAW_API AtenOnlyScope {
+ public:
+  [[nodiscard]] AtenOnlyScope();
+  ~AtenOnlyScope();
+  AtenOnlyScope(const AtenOnlyScope&) = delete;
+  AtenOnlyScope& operator=(const AtenOnlyScope&) = delete;
+
+ private:
+  bool previous_;
+};
+
+/// The dtype that arithmetic on `tensor` is done in.
+inline at::ScalarType math_dtype(const at::Tensor& tensor) {
+  return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+/// 1 / T, kept finite and above zero so that multiplying 0 or -inf by it gives no NaN.
+template <class T>
+T inverse_of(double temperature) {
+  using Limits = std::numeric_limits<T>;
+  return static_cast<T>(std::clamp<double>(1 / temperature, Limits::min(), Limits::max()));
+}
+
+/// The same, differentiable.
+at::Tensor inverse_of(const at::Tensor& temperature, at::ScalarType dtype);
+
+/// The temperature's gradient. For z = logits / T it is -sum z * d_logits, and since d_logits sums
+/// to zero over each distribution, the log-probabilities can stand in for z.
+at::Tensor temperature_gradient(const at::Tensor& log_probabilities, const at::Tensor& d_logits);
+
+/// at::empty. A large CPU tensor asks for huge pages, or filling it is mostly page faults.
+at::Tensor empty_for_writing(at::IntArrayRef shape, const at::TensorOptions& options);
+
+/// `tensor` if it is contiguous and of `dtype`, else such a copy.
+at::Tensor contiguous_as(const at::Tensor& tensor, at::ScalarType dtype);
+
+}  // namespace thaw::detail

@@ -1,0 +1,118 @@
+#include "softmax/checks.h"
+
+#include <cmath>
+
+#include <ATen/ATen.h>
+#include <ATen/ExpandUtils.h>
+
+#include "core/autocast_state.h"
+#include "core/messages.h"
+
+namespace thaw::detail {
+
+void check_temperature(std::string_view caller, double temperature) {
+  if (std::isfinite(temperature) && temperature > 0) return;
+  fail(caller, "the softmax temperature is ", temperature,
+       ". It must be finite and greater than zero.");
+}
+
+at::Tensor checked_temperature(std::string_view caller, const Temperature& temperature) {
+  const at::Tensor& tensor = temperature.tensor();
+  if (tensor.defined() && (tensor.numel() != 1 || !tensor.is_floating_point())) {
+    fail(caller, "the softmax temperature must be one floating-point number above zero, but it is ",
+         tensor.scalar_type(), " of shape ", tensor.sizes(), ".");
+  }
+  const double value = temperature.value();
+  check_temperature(caller, value);
+  if (tensor.defined() && tensor.requires_grad()) {
+    return tensor.reshape({}).to(at::kCPU, at::kDouble);
+  }
+  return at::scalar_tensor(value, at::kDouble);
+}
+
+void check_floats(std::string_view caller, std::string_view name, const at::Tensor& tensor) {
+  if (!tensor.defined()) fail(caller, name, " must not be undefined.");
+  const at::ScalarType dtype = tensor.scalar_type();
+  if (dtype != at::kFloat && dtype != at::kDouble && dtype != at::kBFloat16 && dtype != at::kHalf) {
+    fail(caller, name, " must be float32, float64, bfloat16 or float16, not ", dtype, ".");
+  }
+  if (tensor.layout() != at::kStrided || tensor.is_nested()) fail(caller, name, " must be dense.");
+  if (tensor.dim() == 0) fail(caller, name, " must have at least one dimension.");
+}
+
+void check_linear(std::string_view caller, const at::Tensor& x, const at::Tensor& weight,
+                  const at::Tensor& bias) {
+  const auto check_operand = [&](std::string_view name, const at::Tensor& operand) {
+    check_floats(caller, name, operand);
+    if (operand.device() != x.device()) {
+      fail(caller, "the input is on ", x.device(), " and ", name, " on ", operand.device(), ".");
+    }
+    const bool cast = autocast_dtype(x.device().type()) && x.scalar_type() != at::kDouble &&
+                      operand.scalar_type() != at::kDouble;
+    if (!cast && operand.scalar_type() != x.scalar_type()) {
+      fail(caller, "the input is ", x.scalar_type(), " and ", name, " is ", operand.scalar_type(),
+           ". Cast one of them.");
+    }
+  };
+  check_floats(caller, "the input", x);
+  check_operand("the weight", weight);
+  if (weight.dim() != 2 || weight.size(1) != x.size(-1)) {
+    fail(caller, "an input of shape ", x.sizes(), " does not fit a weight of shape ",
+         weight.sizes(), ". They must be [..., in] and [classes, in].");
+  }
+  if (!bias.defined()) return;
+  check_operand("the bias", bias);
+  if (bias.dim() != 1 || bias.size(0) != weight.size(0)) {
+    fail(caller, "the bias has shape ", bias.sizes(), ", but there are ", weight.size(0),
+         " classes.");
+  }
+}
+
+at::Tensor checked_mask(std::string_view caller, const at::Tensor& mask, at::IntArrayRef shape,
+                        const at::Tensor& like) {
+  if (!at::isIntegralType(mask.scalar_type(), /*includeBool=*/true)) {
+    fail(caller, "the mask must be bool or integer, with 0 for what is left out, not ",
+         mask.scalar_type(), ".");
+  }
+  if (!at::is_expandable_to(mask.sizes(), shape)) {
+    fail(caller, "a mask of shape ", mask.sizes(), " does not broadcast to ", shape, ".");
+  }
+  return mask.to(like.device(), at::kBool);
+}
+
+at::Tensor checked_labels(std::string_view caller, const at::Tensor& labels, at::IntArrayRef rows,
+                          int64_t classes, int64_t ignored) {
+  if (!labels.defined() || !at::isIntegralType(labels.scalar_type(), /*includeBool=*/true)) {
+    fail(caller, "the labels must be a tensor of integers.");
+  }
+  if (labels.sizes() != rows) {
+    fail(caller, "the labels have shape ", labels.sizes(), " and must have shape ", rows,
+         ": one for each row, with the classes as the last dimension.");
+  }
+  at::Tensor flat = labels.to(at::kLong).reshape(-1).contiguous();
+  const at::Tensor on_cpu = flat.cpu();
+  const auto* values = on_cpu.const_data_ptr<int64_t>();
+  for (int64_t row = 0; row < on_cpu.numel(); ++row) {
+    if (values[row] != ignored && (values[row] < 0 || values[row] >= classes)) {
+      fail(caller, "row ", row, " has label ", values[row], ". A label must be from 0 to ",
+           classes - 1, ", or ", ignored, " to be ignored.");
+    }
+  }
+  return flat;
+}
+
+double reduction_factor(std::string_view caller, Reduction reduction,
+                        std::optional<double> denominator, double count) {
+  if (reduction != Reduction::mean) {
+    if (denominator) fail(caller, "a denominator goes only with the mean reduction.");
+    return 1;
+  }
+  const double total = denominator.value_or(count);
+  if (total == 0 && count == 0) return 0;
+  if (!std::isfinite(total) || total <= 0) {
+    fail(caller, "the denominator is ", total, ". It must be finite and greater than zero.");
+  }
+  return 1 / total;
+}
+
+}  // namespace thaw::detail

@@ -1,0 +1,50 @@
+// The checks that the softmax family makes on its arguments. Each failure is an Error from
+// `caller`.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include <ATen/core/Tensor.h>
+
+#include <thaw/softmax/cross_entropy.h>
+#include <thaw/softmax/temperature.h>
+
+namespace thaw::detail {
+
+void check_temperature(std::string_view caller, double temperature);
+
+/// As a float64 scalar on the CPU, which is on the autograd graph if the original needs a gradient.
+at::Tensor checked_temperature(std::string_view caller, const Temperature& temperature);
+
+/// Dense, of at least one dimension, and of one of the four floating-point dtypes.
+void check_floats(std::string_view caller, std::string_view name, const at::Tensor& tensor);
+
+/// That `weight` is a matrix which `x` can be multiplied by, and that `bias` fits or is undefined.
+void check_linear(std::string_view caller, const at::Tensor& x, const at::Tensor& weight,
+                  const at::Tensor& bias);
+
+/// As bools on the device of `like`, if it broadcasts to `shape`.
+at::Tensor checked_mask(std::string_view caller, const at::Tensor& mask, at::IntArrayRef shape,
+                        const at::Tensor& like);
+
+/// As flat int64, if they have the shape of `rows` and each is a class or `ignored`.
+at::Tensor checked_labels(std::string_view caller, const at::Tensor& labels, at::IntArrayRef rows,
+                          int64_t classes, int64_t ignored);
+
+/// What a reduction multiplies the sum by, where `count` is the denominator of a plain mean.
+double reduction_factor(std::string_view caller, Reduction reduction,
+                        std::optional<double> denominator, double count);
+
+/// The shape without its last dimension.
+inline at::IntArrayRef row_shape(const at::Tensor& tensor) {
+  return tensor.sizes().slice(0, tensor.dim() - 1);
+}
+
+/// [..., width] as [rows, width].
+inline at::Tensor as_rows(const at::Tensor& tensor) {
+  if (tensor.dim() == 2) return tensor;
+  return tensor.reshape({c10::multiply_integers(row_shape(tensor)), tensor.size(-1)});
+}
+
+}  // namespace thaw::detail

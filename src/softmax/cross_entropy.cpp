@@ -1,0 +1,85 @@
+#include <ATen/ATen.h>
+
+#include <thaw/softmax/cross_entropy.h>
+#include <thaw/softmax/softmax.h>
+
+#include "core/messages.h"
+#include "softmax/backend.h"
+#include "softmax/checks.h"
+#include "softmax/objective.h"
+#include "softmax/row_losses.h"
+
+namespace thaw {
+namespace detail {
+namespace {
+
+/// Keeps nothing but its inputs: computing the probabilities again is faster than storing them.
+struct CrossEntropy : torch::autograd::Function<CrossEntropy> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& logits,
+                            const at::Tensor& /*temperature*/, const Objective& objective) {
+    objective.save(context, {logits});
+    return row_losses(logits, objective).losses;
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& gradients) {
+    const auto [objective, saved] = Objective::restore(context);
+    const RowLosses rows =
+        row_losses(saved[0], objective,
+                   {.d_losses = gradients[0], .temperature = context->needs_input_grad(1)});
+    return {rows.d_logits, rows.d_temperature, {}};
+  }
+};
+
+}  // namespace
+}  // namespace detail
+
+at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& targets,
+                         const CrossEntropyOptions& options) {
+  constexpr std::string_view caller = "cross_entropy";
+  detail::check_floats(caller, "the logits", logits);
+  const auto objective =
+      detail::Objective::check(caller, logits, logits.size(-1), targets, options);
+  const at::Tensor rows = detail::as_rows(logits);
+  // Targets that need a gradient get it from autograd, through the formula in ATen ops.
+  const at::Tensor losses =
+      targets.requires_grad() ? detail::row_losses(rows, objective).losses
+                              : detail::CrossEntropy::apply(rows, objective.temperature, objective);
+  return objective.reduce(losses, logits);
+}
+
+at::Tensor distillation_loss(const at::Tensor& student_logits, const at::Tensor& teacher_logits,
+                             const DistillationOptions& options) {
+  constexpr std::string_view caller = "distillation_loss";
+  detail::check_floats(caller, "the student's logits", student_logits);
+  detail::check_floats(caller, "the teacher's logits", teacher_logits);
+  if (student_logits.sizes() != teacher_logits.sizes()) {
+    detail::fail(caller, "the student's logits have shape ", student_logits.sizes(),
+                 " and the teacher's ", teacher_logits.sizes(), ".");
+  }
+  const at::Tensor temperature = detail::checked_temperature(caller, options.temperature);
+  const at::IntArrayRef rows = detail::row_shape(student_logits);
+
+  at::Tensor student = student_logits;
+  at::Tensor teacher = teacher_logits.detach().to(student.device(), detail::math_dtype(student));
+  auto count = static_cast<double>(c10::multiply_integers(rows));
+  if (options.mask.defined()) {
+    // Rows of only -inf have no loss, whatever they held before.
+    const at::Tensor mask = detail::checked_mask(caller, options.mask, rows, student).expand(rows);
+    student = at::where(mask.unsqueeze(-1), student, detail::minus_infinity);
+    teacher = at::where(mask.unsqueeze(-1), teacher, detail::minus_infinity);
+    count = mask.sum().item<double>();
+  }
+  const double factor =
+      detail::reduction_factor(caller, options.reduction, options.denominator, count);
+
+  // The divergence is the cross-entropy less the teacher's own entropy.
+  const at::Tensor targets = softmax(teacher, {.temperature = temperature});
+  const CrossEntropyOptions unreduced{.temperature = temperature, .reduction = Reduction::none};
+  const at::Tensor divergence =
+      cross_entropy(student, targets, unreduced) - cross_entropy(teacher, targets, unreduced);
+  const at::Tensor scale = (temperature.square() * factor).to(divergence.scalar_type());
+  return (options.reduction == Reduction::none ? divergence : divergence.sum()) * scale;
+}
+
+}  // namespace thaw

@@ -1,0 +1,106 @@
+#include "softmax/row_losses.h"
+
+#include <ATen/ATen.h>
+
+#include <thaw/softmax/softmax.h>
+
+#include "core/parallel.h"
+#include "kernels/cross_entropy.h"
+#include "softmax/backend.h"
+
+namespace thaw::detail {
+namespace {
+
+template <class T>
+T* data_or_null(const at::Tensor& tensor) {
+  if (!tensor.defined()) return nullptr;
+  if constexpr (std::is_const_v<T>) {
+    return tensor.const_data_ptr<std::remove_const_t<T>>();
+  } else {
+    return tensor.data_ptr<T>();
+  }
+}
+
+template <class T>
+RowLosses row_losses_cpu(const at::Tensor& logits, const Objective& objective,
+                         const RowGradients& wanted) {
+  const at::ScalarType dtype = math_dtype(logits);
+  const at::Tensor x = contiguous_as(logits, dtype);
+  const at::Tensor targets = contiguous_as(objective.targets, objective.soft() ? dtype : at::kLong);
+  const at::Tensor d_losses = contiguous_as(wanted.d_losses, dtype);
+
+  RowLosses result{.losses = at::empty(x.size(0), x.options())};
+  if (d_losses.defined()) {
+    const bool in_place = wanted.may_overwrite_logits || !x.is_same(logits);
+    result.d_logits = in_place ? x : empty_for_writing(x.sizes(), x.options());
+  }
+  const at::Tensor shares = wanted.temperature ? at::empty_like(result.losses) : at::Tensor();
+
+  const kernels::CrossEntropy<T> problem{
+      .classes = static_cast<size_t>(x.size(1)),
+      .scale = inverse_of<T>(objective.temperature.item<double>()),
+      .smoothing = static_cast<T>(objective.smoothing),
+      .ignored_label = objective.ignore_index,
+      .logits = x.const_data_ptr<T>(),
+      .labels = objective.soft() ? nullptr : targets.const_data_ptr<int64_t>(),
+      .probabilities = objective.soft() ? targets.const_data_ptr<T>() : nullptr,
+      .class_weights = data_or_null<const T>(objective.class_weights),
+      .d_losses = data_or_null<const T>(d_losses),
+      .losses = data_or_null<T>(result.losses),
+      .d_logits = data_or_null<T>(result.d_logits),
+      .d_temperature = data_or_null<T>(shares)};
+  parallel_for(x.size(0), elements_per_thread / x.size(1),
+               [&](int64_t begin, int64_t end) { kernels::cross_entropy(problem, begin, end); });
+  if (wanted.temperature) result.d_temperature = shares.sum(at::kDouble);
+  return result;
+}
+
+/// How much of each class's -log p goes into each row's loss: the formula's a.
+at::Tensor class_shares(const at::Tensor& x, const Objective& objective,
+                        const at::Tensor& skipped) {
+  const double kept = 1 - objective.smoothing;
+  at::Tensor shares;
+  if (objective.soft()) {
+    shares = objective.targets.to(x.scalar_type()) * kept;
+  } else {
+    const at::Tensor labels = objective.targets.unsqueeze(1).masked_fill(skipped, 0);
+    shares = at::zeros(x.sizes(), x.options()).scatter_(1, labels, kept);
+  }
+  if (objective.smoothing > 0) {
+    const at::Tensor unmasked = x.isneginf().logical_not().to(x.scalar_type());
+    const at::Tensor count = unmasked.sum(1, /*keepdim=*/true).clamp_min(1);
+    shares = shares + unmasked * (objective.smoothing / count);
+  }
+  if (objective.class_weights.defined()) shares = shares * objective.class_weights;
+  return shares.masked_fill(skipped, 0);
+}
+
+RowLosses row_losses_aten(const at::Tensor& logits, const Objective& objective,
+                          const RowGradients& wanted) {
+  at::Tensor skipped = logits.isneginf().all(1, /*keepdim=*/true);
+  if (!objective.soft()) skipped |= (objective.targets == objective.ignore_index).unsqueeze(1);
+  const at::Tensor x = logits.to(math_dtype(logits)).masked_fill(skipped, 0);
+  const at::Tensor log_p = thaw::log_softmax(x, {.temperature = objective.temperature});
+  const at::Tensor shares = class_shares(x, objective, skipped);
+
+  const at::Tensor unused = log_p.isneginf() & (shares == 0);
+  RowLosses result{.losses = (shares * log_p.neg().masked_fill(unused, 0)).sum(1)};
+  if (!wanted.d_losses.defined()) return result;
+
+  const at::Tensor excess = log_p.exp() * shares.sum(1, /*keepdim=*/true) - shares;
+  result.d_logits = excess * wanted.d_losses.unsqueeze(1).masked_fill(skipped, 0) *
+                    inverse_of(objective.temperature, x.scalar_type());
+  if (wanted.temperature) result.d_temperature = temperature_gradient(log_p, result.d_logits);
+  return result;
+}
+
+}  // namespace
+
+RowLosses row_losses(const at::Tensor& logits, const Objective& objective,
+                     const RowGradients& wanted) {
+  if (!use_kernels(logits)) return row_losses_aten(logits, objective, wanted);
+  return logits.scalar_type() == at::kDouble ? row_losses_cpu<double>(logits, objective, wanted)
+                                             : row_losses_cpu<float>(logits, objective, wanted);
+}
+
+}  // namespace thaw::detail

@@ -1,0 +1,26 @@
+// The cross-entropy of each row of a matrix of logits, and its gradients. kernels/cross_entropy.h
+// has the formula. Results are of math_dtype(logits), and in grad mode they are differentiable.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "softmax/objective.h"
+
+namespace thaw::detail {
+
+struct RowLosses {
+  at::Tensor losses;         ///< [rows]
+  at::Tensor d_logits;       ///< [rows, classes], if `d_losses` was given
+  at::Tensor d_temperature;  ///< a float64 scalar on the CPU, if it was asked for
+};
+
+struct RowGradients {
+  at::Tensor d_losses;  ///< [rows]; without it only the losses are computed
+  bool temperature = false;
+  bool may_overwrite_logits = false;
+};
+
+RowLosses row_losses(const at::Tensor& logits, const Objective& objective,
+                     const RowGradients& wanted = {});
+
+}  // namespace thaw::detail
