@@ -1,0 +1,129 @@
+// What a hookable module hands to the hooks' machinery. Nothing here is for direct use.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <typeinfo>
+#include <variant>
+
+#include <torch/nn/module.h>
+
+#include <thaw/core/api.h>
+#include <thaw/hooks/tensors.h>
+
+namespace thaw::detail {
+
+class HookList;
+
+/// One call of a forward, with its types erased.
+class THAW_API Invocation {
+ public:
+  virtual ~Invocation() = default;
+
+  virtual Tensors inputs() = 0;
+  /// Runs the forward with `inputs` in place of its own. May be called again, even after finish().
+  virtual Tensors run(const Tensors& inputs) = 0;
+  /// Settles the result: that of the latest run, if any, with `outputs` in place of its tensors.
+  virtual void finish(const Tensors& outputs) = 0;
+
+  std::string name;                          ///< Of the module, for errors.
+  std::shared_ptr<torch::nn::Module> owner;  ///< Keeps the module alive for a later run.
+
+ protected:
+  void check_count(const char* role, size_t given, size_t places) const;
+  [[noreturn]] void refuse_skip() const;
+};
+
+/// The hooks of one module. A copy of a module starts without any.
+class THAW_API HookSite {
+ public:
+  /// Also names the module after `type`, as it would be named without its wrapper.
+  HookSite(torch::nn::Module& module, const std::type_info& type);
+  HookSite(const HookSite&);
+  HookSite& operator=(const HookSite&) {
+    return *this;
+  }  // NOLINT(bugprone-unhandled-self-assignment)
+
+  bool idle() const { return !active_->load(std::memory_order_relaxed); }
+  const std::shared_ptr<HookList>& list() const { return list_; }
+  /// Runs the call through the hooks and finishes it.
+  void run(const std::shared_ptr<Invocation>& invocation) const;
+
+ private:
+  std::shared_ptr<HookList> list_;
+  const std::atomic<bool>* active_;
+};
+
+/// The base by which a hookable module is recognised.
+class THAW_API HookOwner {
+ public:
+  virtual const HookSite& thaw_hook_site() const = 0;
+
+ protected:
+  ~HookOwner() = default;
+};
+
+/// Arguments are copied, so that the call can be run again, unless a copy would change its meaning.
+template <class Parameter, class Value = std::remove_cvref_t<Parameter>>
+using Stored =
+    std::conditional_t<std::is_same_v<Parameter, Value&> ||
+                           (std::is_lvalue_reference_v<Parameter> &&
+                            (std::is_polymorphic_v<Value> || !std::is_copy_constructible_v<Value>)),
+                       Parameter, Value>;
+
+template <class Result, class Forward, class... Parameters>
+class TypedInvocation final : public Invocation {
+  using Arguments = std::tuple<Stored<Parameters>...>;
+  using Value = std::conditional_t<std::is_void_v<Result>, std::monostate, Result>;
+
+ public:
+  explicit TypedInvocation(Forward forward, Parameters&&... arguments)
+      : forward_(forward), arguments_(std::forward<Parameters>(arguments)...) {}
+
+  Tensors inputs() override { return collect_tensors(arguments_); }
+
+  Tensors run(const Tensors& inputs) override {
+    using Source =
+        std::conditional_t<std::is_copy_constructible_v<Arguments>, const Arguments&, Arguments&&>;
+    Arguments arguments(static_cast<Source>(arguments_));
+    check_count("takes", inputs.size(), assign_tensors(arguments, inputs));
+    Value value = call(std::move(arguments));
+    Tensors outputs = collect_tensors(value);
+    if (!finished_) result_.emplace(std::move(value));
+    return outputs;
+  }
+
+  void finish(const Tensors& outputs) override {
+    finished_ = true;
+    if constexpr (std::is_default_constructible_v<Value>) {
+      if (!result_) result_.emplace();
+    }
+    if (!result_) refuse_skip();
+    check_count("returns", outputs.size(), assign_tensors(*result_, outputs));
+  }
+
+  /// Leaves nothing behind: whoever keeps the call must not keep its autograd graph alive.
+  Result take_result() {
+    Value value = std::move(*result_);
+    result_.reset();
+    return static_cast<Result>(std::move(value));
+  }
+
+ private:
+  Value call(Arguments&& arguments) {
+    if constexpr (std::is_void_v<Result>) {
+      std::apply(forward_, std::move(arguments));
+      return {};
+    } else {
+      return std::apply(forward_, std::move(arguments));
+    }
+  }
+
+  Forward forward_;
+  Arguments arguments_;
+  std::optional<Value> result_;
+  bool finished_ = false;
+};
+
+}  // namespace thaw::detail

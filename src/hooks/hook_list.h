@@ -1,0 +1,63 @@
+// The hooks of one module, and running a call through them. Every route ends here.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include <thaw/hooks/hooks.h>
+#include <thaw/hooks/invocation.h>
+
+namespace thaw::detail {
+
+/// What a hook does, and where. Only the function for its stage is set.
+struct HookSpec {
+  Stage stage;
+  std::string name;
+  ModuleRef module;
+  HookOptions options = {};
+  ErasedHook tensors = {};
+  AroundHook around = {};
+  /// For Stage::boundary: called before every other hook. Its result lives until the call ends.
+  std::function<std::shared_ptr<void>()> enter = {};
+
+  bool replaces() const { return stage == Stage::around || tensors.replaces; }
+};
+
+struct Hook : HookSpec {
+  explicit Hook(HookSpec spec) : HookSpec(std::move(spec)) {}
+
+  std::atomic<bool> removed = false;
+  std::atomic<bool> fired = false;
+};
+
+using Hooks = std::vector<std::shared_ptr<Hook>>;
+
+/// Copy-on-write, so that hooks can come and go during a call, on any thread.
+class HookList {
+ public:
+  void add(std::shared_ptr<Hook> hook);
+  void remove(const Hook& hook);
+  const std::atomic<bool>& active() const { return active_; }
+
+  /// Runs a call through the hooks and finishes it.
+  void run(const std::shared_ptr<Invocation>& invocation) const;
+
+  /// For routes that only watch a call go by.
+  void look_at_inputs(Tensors inputs) const;
+  void look_at_outputs(const Tensors& inputs, Tensors outputs) const;
+
+ private:
+  std::shared_ptr<const Hooks> snapshot() const;
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Hooks> hooks_ = std::make_shared<Hooks>();
+  std::atomic<bool> active_ = false;
+};
+
+/// Calls `edit` on the gradient of `tensor` as it is now, even if it is later changed in place.
+void watch_gradient(const at::Tensor& tensor, std::function<at::Tensor(const at::Tensor&)> edit);
+
+/// Names a module in a message.
+std::string describe_module(const std::string& name);
+
+}  // namespace thaw::detail

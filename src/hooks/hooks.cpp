@@ -1,0 +1,107 @@
+#include <set>
+
+#include <thaw/hooks/hooks.h>
+
+#include "core/messages.h"
+#include "hooks/router.h"
+
+namespace thaw {
+namespace {
+
+using detail::Stage;
+
+/// `spec` holds what the hook does. A module with several selected names gets it once.
+HookHandle attach_all(std::string_view caller, const ModuleRef& model, const Selector& modules,
+                      detail::HookSpec spec) {
+  const detail::Router router(model);
+  std::vector<detail::Attachment> attachments;
+  std::set<const void*> seen;
+  for (const auto& [name, module] : select_modules(model, modules, caller)) {
+    if (!seen.insert(module.identity()).second) continue;
+    spec.name = name;
+    spec.module = module;
+    attachments.push_back(router.attach(caller, spec));
+  }
+  return HookHandle(std::move(attachments));
+}
+
+}  // namespace
+
+torch::nn::Module& Call::module() const {
+  if (module_->eager() == nullptr) {
+    detail::fail("Call::module", detail::describe_module(name()),
+                 " is TorchScript: use module_ref().");
+  }
+  return *module_->eager();
+}
+
+const at::Tensor& Call::input(size_t index) const {
+  if (index >= inputs_->size()) {
+    detail::fail("Call::input", "input ", index, " was asked for, but this call of ",
+                 detail::describe_module(name()), " shows ", inputs_->size(), ".");
+  }
+  return (*inputs_)[index];
+}
+
+HookHandle::HookHandle() = default;
+HookHandle::HookHandle(std::vector<detail::Attachment> attachments)
+    : attachments_(std::move(attachments)) {}
+HookHandle::HookHandle(HookHandle&&) noexcept = default;
+HookHandle::~HookHandle() { remove(); }
+
+HookHandle& HookHandle::operator=(HookHandle&& other) noexcept {
+  const HookHandle old(std::exchange(attachments_, std::exchange(other.attachments_, {})));
+  return *this;
+}
+
+void HookHandle::remove() {
+  const auto attachments = std::exchange(attachments_, {});
+  for (const auto& attachment : attachments) {
+    if (attachment.needs_cast() && !attachment.has_fired() && std::uncaught_exceptions() == 0) {
+      detail::log(LogLevel::warning, "the hook on ", detail::describe_module(attachment.name()),
+                  " never ran.", attachment.blind_spot());
+      break;
+    }
+  }
+}
+
+void HookHandle::check_fired() const {
+  for (const auto& attachment : attachments_) {
+    if (attachment.has_fired()) continue;
+    detail::fail("HookHandle::check_fired", "the hook on ",
+                 detail::describe_module(attachment.name()), " has not run.",
+                 attachment.blind_spot());
+  }
+}
+
+HookHandle detail::add_hook(Stage stage, const ModuleRef& model, const Selector& modules,
+                            const ErasedHook& hook, const HookOptions& options) {
+  const char* caller = stage == Stage::input    ? "on_input"
+                       : stage == Stage::output ? "on_output"
+                                                : "on_output_gradient";
+  return attach_all(caller, model, modules, {stage, "", model, options, hook});
+}
+
+HookHandle around(const ModuleRef& model, const Selector& modules, AroundHook hook,
+                  const HookOptions& options) {
+  if (!hook) detail::fail("around", "the hook is empty.");
+  // Shared, so that a hook with state has one state for all its modules.
+  const auto shared = [hook = std::make_shared<AroundHook>(std::move(hook))](
+                          const Call& call, const Next& next) { return (*hook)(call, next); };
+  return attach_all("around", model, modules, {Stage::around, "", model, options, {}, shared});
+}
+
+std::string_view to_string(HookRoute route) {
+  constexpr std::array names = {"none", "hookable", "slot", "sequential", "observer", "script"};
+  return names.at(static_cast<size_t>(route));
+}
+
+std::vector<NamedRoute> hook_routes(const ModuleRef& model) {
+  const detail::Router router(model);
+  std::vector<NamedRoute> routes;
+  for (const auto& [name, module] : named_modules(model))
+    routes.push_back({name, router.route(module)});
+  return routes;
+}
+
+}  // namespace thaw

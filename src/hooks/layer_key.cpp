@@ -1,0 +1,65 @@
+// The stock layers that the observer knows, and the tensors that it knows them by.
+#include <torch/nn/modules.h>
+
+#include "hooks/routes.h"
+
+namespace thaw::detail {
+namespace {
+
+namespace stock = torch::nn;
+using Kind = LayerKey::Kind;
+
+/// Other padding than zeros is applied before the convolution's operator sees the input.
+template <size_t Dimensions>
+std::vector<std::pair<int64_t, int64_t>> early_padding(
+    const stock::detail::ConvNdOptions<Dimensions>& options) {
+  std::vector<std::pair<int64_t, int64_t>> padding;
+  if (std::holds_alternative<torch::enumtype::kZeros>(options.padding_mode())) return padding;
+  for (size_t d = 0; d < Dimensions; ++d) {
+    if (const auto* given = std::get_if<torch::ExpandingArray<Dimensions>>(&options.padding())) {
+      padding.emplace_back((**given)[d], (**given)[d]);
+    } else if (std::holds_alternative<torch::enumtype::kSame>(options.padding())) {
+      const int64_t total = (*options.dilation())[d] * ((*options.kernel_size())[d] - 1);
+      padding.emplace_back(total / 2, total - total / 2);
+    }
+  }
+  return padding;
+}
+
+template <Kind LayerKind, class Layer>
+std::optional<LayerKey> key_if_exactly(stock::Module& module) {
+  if (typeid(module) != typeid(Layer)) return std::nullopt;  // A subclass has its own forward.
+  const auto& layer = static_cast<Layer&>(module);
+  LayerKey key{LayerKind, layer.weight, {}};
+  if constexpr (requires { layer.bias; }) key.bias = layer.bias;
+  if constexpr (requires { layer.running_mean; }) {
+    if (!key.weight.defined()) key.weight = layer.running_mean;
+  }
+  if constexpr (LayerKind == Kind::convolution) key.padding = early_padding(layer.options);
+  return key.weight.defined() ? std::optional(key) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<LayerKey> layer_key(stock::Module& module) {
+  for (const auto find : {
+           key_if_exactly<Kind::linear, stock::LinearImpl>,
+           key_if_exactly<Kind::convolution, stock::Conv1dImpl>,
+           key_if_exactly<Kind::convolution, stock::Conv2dImpl>,
+           key_if_exactly<Kind::convolution, stock::Conv3dImpl>,
+           key_if_exactly<Kind::transposed, stock::ConvTranspose1dImpl>,
+           key_if_exactly<Kind::transposed, stock::ConvTranspose2dImpl>,
+           key_if_exactly<Kind::transposed, stock::ConvTranspose3dImpl>,
+           key_if_exactly<Kind::batch_norm, stock::BatchNorm1dImpl>,
+           key_if_exactly<Kind::batch_norm, stock::BatchNorm2dImpl>,
+           key_if_exactly<Kind::batch_norm, stock::BatchNorm3dImpl>,
+           key_if_exactly<Kind::layer_norm, stock::LayerNormImpl>,
+           key_if_exactly<Kind::group_norm, stock::GroupNormImpl>,
+           key_if_exactly<Kind::embedding, stock::EmbeddingImpl>,
+       }) {
+    if (auto key = find(module)) return key;
+  }
+  return std::nullopt;
+}
+
+}  // namespace thaw::detail

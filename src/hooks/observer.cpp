@@ -1,0 +1,242 @@
+// The route to stock layers: a thread-local RecordFunction callback sees operators read their
+// weights. Most layers are one operator. Linear is `t`, then `addmm`, or `matmul` and `add_`.
+#include <thread>
+#include <unordered_map>
+
+#include <ATen/record_function.h>
+
+#include "hooks/interrupt.h"
+#include "hooks/private_member.h"
+#include "hooks/routes.h"
+
+namespace thaw::detail {
+
+// RecordFunction::inputs() checks a flag that a release build of libtorch never sets.
+struct RecordedInputs {
+  friend auto member_pointer(RecordedInputs tag);
+};
+template struct PrivateMember<RecordedInputs, &at::RecordFunction::inputs_>;
+
+/// A tensor's identity. The weak reference keeps its address from being reused, but not its data.
+class TensorId {
+ public:
+  explicit TensorId(const at::Tensor& tensor) : weak_(tensor.getIntrusivePtr()) {}
+  const void* get() const { return weak_._unsafe_get_target(); }
+  bool is(const at::Tensor& tensor) const { return get() == tensor.unsafeGetTensorImpl(); }
+
+ private:
+  c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> weak_;
+};
+
+struct Watch {
+  Watch(torch::nn::Module& module, const LayerKey& key)
+      : kind(key.kind),
+        weight(key.weight),
+        bias(key.bias),
+        padding(key.padding),
+        owner(module.weak_from_this()),
+        has_owner(!owner.expired()) {}
+
+  LayerKey::Kind kind;
+  TensorId weight;
+  TensorId bias;
+  std::vector<std::pair<int64_t, int64_t>> padding;
+  std::weak_ptr<torch::nn::Module> owner;
+  bool has_owner;
+  HookList hooks;
+};
+
+namespace {
+
+using Arguments = c10::ArrayRef<const c10::IValue>;
+
+/// Where an operator has its tensors. -1 for none.
+struct Signature {
+  enum class Step { whole, transpose, product, add_bias };
+
+  Step step;
+  LayerKey::Kind kind;
+  int input;
+  int weight;
+  int bias;
+};
+
+const Signature* find_signature(std::string_view name) {
+  using enum LayerKey::Kind;
+  using enum Signature::Step;
+  static const std::unordered_map<std::string_view, Signature> signatures = {
+      {"aten::t", {transpose, linear, -1, 0, -1}},
+      {"aten::addmm", {product, linear, 1, 2, 0}},
+      {"aten::matmul", {product, linear, 0, 1, -1}},
+      {"aten::add_", {add_bias, linear, 0, -1, 1}},
+      {"aten::linear", {whole, linear, 0, 1, 2}},
+      {"aten::conv1d", {whole, convolution, 0, 1, 2}},
+      {"aten::conv2d", {whole, convolution, 0, 1, 2}},
+      {"aten::conv3d", {whole, convolution, 0, 1, 2}},
+      {"aten::conv_transpose1d", {whole, transposed, 0, 1, 2}},
+      {"aten::conv_transpose2d", {whole, transposed, 0, 1, 2}},
+      {"aten::conv_transpose3d", {whole, transposed, 0, 1, 2}},
+      {"aten::batch_norm", {whole, batch_norm, 0, 1, 2}},
+      {"aten::layer_norm", {whole, layer_norm, 0, 2, 3}},
+      {"aten::group_norm", {whole, group_norm, 0, 2, 3}},
+      {"aten::embedding", {whole, embedding, 1, 0, -1}},
+  };
+  const auto found = signatures.find(name);
+  return found == signatures.end() ? nullptr : &found->second;
+}
+
+at::Tensor tensor_at(Arguments arguments, int index) {
+  const auto position = static_cast<size_t>(index);
+  return position < arguments.size() && arguments[position].isTensor()
+             ? arguments[position].toTensor()
+             : at::Tensor();
+}
+
+/// A layer's call, as far as it has been seen.
+struct Sighting : at::ObserverContext {
+  const void* weight = nullptr;
+  at::Tensor input;
+  std::shared_ptr<Watch> watch;  // Set if this operator's output is the layer's.
+};
+
+class ThreadObserver {
+ public:
+  static const std::shared_ptr<ThreadObserver>& local() {
+    thread_local const auto observer = std::make_shared<ThreadObserver>();
+    return observer;
+  }
+
+  void add(const std::shared_ptr<Watch>& watch) {
+    const std::lock_guard lock(mutex_);
+    watches_.emplace(watch->weight.get(), watch);
+    if (callback_ != at::INVALID_CALLBACK_HANDLE) return;
+    callback_ = at::addThreadLocalCallback(
+        at::RecordFunctionCallback([](const at::RecordFunction& op) { return local()->start(op); },
+                                   [](const at::RecordFunction& op, at::ObserverContext* sighting) {
+                                     if (sighting != nullptr)
+                                       local()->end(op, static_cast<Sighting&>(*sighting));
+                                   })
+            .needsInputs(true)
+            .needsOutputs(true)
+            .scopes({at::RecordScope::FUNCTION}));
+  }
+
+  /// From any thread. Only the observer's own can take the callback away.
+  void remove(const Watch& watch) {
+    const std::lock_guard lock(mutex_);
+    auto entry = watches_.equal_range(watch.weight.get()).first;
+    while (entry->second.get() != &watch) ++entry;
+    watches_.erase(entry);
+    if (watches_.empty() && thread_ == std::this_thread::get_id()) {
+      at::removeCallback(std::exchange(callback_, at::INVALID_CALLBACK_HANDLE));
+    }
+  }
+
+ private:
+  /// A Linear between two of its operators: `carrier` is the output of the earlier one.
+  struct Unfinished {
+    TensorId carrier;
+    const void* weight;
+    at::Tensor input;
+  };
+
+  /// With no `bias`, any layer of this kind and weight will do.
+  std::shared_ptr<Watch> find(LayerKey::Kind kind, const void* weight, const at::Tensor* bias) {
+    const std::lock_guard lock(mutex_);
+    for (auto [entry, last] = watches_.equal_range(weight); entry != last; ++entry) {
+      const Watch& watch = *entry->second;
+      if (watch.kind == kind && (bias == nullptr || watch.bias.is(*bias))) return entry->second;
+    }
+    return nullptr;
+  }
+
+  std::unique_ptr<at::ObserverContext> start(const at::RecordFunction& op) {
+    using enum Signature::Step;
+    const Signature* signature = busy_ ? nullptr : find_signature(op.name());
+    if (signature == nullptr) return nullptr;
+    const Arguments arguments = op.*member_pointer(RecordedInputs{});
+    at::Tensor input = tensor_at(arguments, signature->input);
+    at::Tensor weight = tensor_at(arguments, signature->weight);
+    const at::Tensor bias = tensor_at(arguments, signature->bias);
+    if (signature->kind == LayerKey::Kind::batch_norm && !weight.defined()) {
+      weight = tensor_at(arguments, 3);  // The running mean.
+    }
+
+    const void* identity = weight.unsafeGetTensorImpl();
+    if (signature->step == product || signature->step == add_bias) {
+      const auto earlier = std::exchange(unfinished_, std::nullopt);
+      if (!earlier || !earlier->carrier.is(signature->step == product ? weight : input))
+        return nullptr;
+      identity = earlier->weight;
+      if (signature->step == add_bias) input = earlier->input;
+    }
+    auto watch = signature->step == transpose ? nullptr : find(signature->kind, identity, &bias);
+    const bool may_go_on =
+        signature->step == transpose || (signature->step == product && !bias.defined());
+    if (!watch && !(may_go_on && find(signature->kind, identity, nullptr))) return nullptr;
+
+    auto sighting = std::make_unique<Sighting>();
+    sighting->weight = identity;
+    sighting->input = std::move(input);
+    sighting->watch = std::move(watch);
+    busy_ = true;  // The operators inside this one, and inside the hooks, are not the model's.
+    return sighting;
+  }
+
+  void end(const at::RecordFunction& op, Sighting& sighting) {
+    const at::Tensor output = tensor_at({op.outputs().data(), op.outputs().size()}, 0);
+    if (output.defined() && sighting.watch) {
+      report(*sighting.watch, sighting.input, output);
+    } else if (output.defined()) {
+      unfinished_ = {TensorId(output), sighting.weight, std::move(sighting.input)};
+    }
+    busy_ = false;
+  }
+
+  static void report(const Watch& watch, at::Tensor input, const at::Tensor& output) {
+    const auto owner = watch.owner.lock();
+    if (watch.has_owner && !owner) return;  // Only its weights live on.
+    try {
+      auto dimension = -static_cast<int64_t>(watch.padding.size());
+      for (const auto& [before, after] : watch.padding) {
+        input = input.narrow(dimension, before, input.size(dimension) - before - after);
+        ++dimension;
+      }
+      watch.hooks.look_at_inputs({input});
+      watch.hooks.look_at_outputs({input}, {output});
+    } catch (...) {
+      defer_exception(std::current_exception());
+    }
+  }
+
+  const std::thread::id thread_ = std::this_thread::get_id();
+  std::mutex mutex_;
+  std::unordered_multimap<const void*, std::shared_ptr<Watch>> watches_;
+  at::CallbackHandle callback_ = at::INVALID_CALLBACK_HANDLE;
+  bool busy_ = false;
+  std::optional<Unfinished> unfinished_;
+};
+
+}  // namespace
+
+std::shared_ptr<Watch> watch_layer(torch::nn::Module& module, const LayerKey& key) {
+  static std::mutex mutex;
+  static std::unordered_map<const void*, std::weak_ptr<Watch>> watches;
+  const std::lock_guard lock(mutex);
+  auto watch = watches[&module].lock();
+  if (!watch || !watch->weight.is(key.weight) || !watch->bias.is(key.bias)) {
+    std::erase_if(watches, [](const auto& entry) { return entry.second.expired(); });
+    watches[&module] = watch = std::make_shared<Watch>(module, key);
+  }
+  return watch;
+}
+
+Site observer_site(const std::shared_ptr<Watch>& watch) {
+  ThreadObserver::local()->add(watch);
+  const auto release = [watch, weak = std::weak_ptr(ThreadObserver::local())](void* /*nothing*/) {
+    if (const auto observer = weak.lock()) observer->remove(*watch);
+  };
+  return {std::shared_ptr<HookList>(watch, &watch->hooks), std::shared_ptr<void>(nullptr, release)};
+}
+
+}  // namespace thaw::detail

@@ -1,0 +1,27 @@
+// Running a forward a second time, as activation recomputation does.
+#pragma once
+
+#include <thaw/core/api.h>
+
+namespace thaw::detail {
+
+/// While one lives on this thread, only hooks that can replace values run. Probes, gradient hooks
+/// and hooks that only look have already seen this forward.
+class THAW_API ReplayScope {
+ public:
+  [[nodiscard]] ReplayScope();
+  ~ReplayScope();
+  ReplayScope(const ReplayScope&) = delete;
+  ReplayScope& operator=(const ReplayScope&) = delete;
+
+ private:
+  bool previous_;
+};
+
+THAW_API bool is_replaying();
+
+/// Whether this thread is inside a hook that a replay would leave out. Tensors that autograd saves
+/// there must really be kept, since the replay will not make them again.
+THAW_API bool is_looking();
+
+}  // namespace thaw::detail

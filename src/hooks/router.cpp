@@ -1,0 +1,193 @@
+#include "hooks/router.h"
+
+#include <algorithm>
+#include <set>
+
+#include <torch/nn/modules/container/moduledict.h>
+#include <torch/nn/modules/container/modulelist.h>
+
+#include "core/messages.h"
+#include "hooks/per_thread.h"
+
+namespace thaw::detail {
+namespace {
+
+using torch::nn::SequentialImpl;
+
+bool is_container(torch::nn::Module& module) {
+  return typeid(module) == typeid(torch::nn::ModuleListImpl) ||
+         typeid(module) == typeid(torch::nn::ModuleDictImpl);
+}
+
+/// The one-word change that makes a module hookable.
+std::string remedy(const ModuleRef& module) {
+  const std::string type = module.type_name();
+  if (module.eager()->name().starts_with("torch::nn::")) {
+    return concat("Use thaw::nn::", type, " in place of torch::nn::", type, ".");
+  }
+  return concat("Declare it with THAW_MODULE(", type, ") in place of TORCH_MODULE(", type, ").");
+}
+
+}  // namespace
+
+Attachment::~Attachment() {
+  for (const auto& [site, weak] : hooks_) {
+    const auto hook = weak.lock();
+    if (!hook) continue;
+    hook->removed = true;
+    if (const auto list = site.list.lock()) list->remove(*hook);
+  }
+}
+
+bool Attachment::has_fired() const {
+  return std::ranges::any_of(hooks_, [](const auto& entry) {
+    const auto hook = entry.second.lock();
+    return !hook || hook->fired;  // Once the module is gone there is no telling.
+  });
+}
+
+std::shared_ptr<void> Attachment::extend_to_this_thread() const {
+  return watch_ ? observer_site(watch_).keeper : nullptr;
+}
+
+void Attachment::add(Site site, HookSpec spec) {
+  const auto hook = std::make_shared<Hook>(std::move(spec));
+  site.list.lock()->add(hook);
+  hooks_.emplace_back(std::move(site), hook);
+}
+
+Router::Router(const ModuleRef& model) : model_(model) {
+  if (model.eager() == nullptr) return;
+  parents_[model.identity()].has_other = true;
+  std::set<const void*> seen;
+  for (const auto& [name, module] : named_modules(model)) {
+    if (!seen.insert(module.identity()).second) continue;
+    if (auto key = layer_key(*module.eager())) {
+      layers_by_weight_.emplace(key->weight.unsafeGetTensorImpl(),
+                                std::pair(module.identity(), *key));
+    }
+    auto* sequential = module.eager()->as<SequentialImpl>();
+    std::set<const void*> in_slots;
+    for (size_t i = 0; sequential != nullptr && i < sequential->size(); ++i) {
+      const void* child = sequential->ptr(i).get();
+      parents_[child].slots.emplace_back(sequential, i);
+      in_slots.insert(child);
+    }
+    for (const auto& child : module.eager()->children()) {
+      if (in_slots.contains(child.get())) continue;
+      parents_[child.get()].has_other = true;
+      parents_[child.get()].has_list |= is_container(*module.eager());
+    }
+  }
+}
+
+bool Router::has_double(const ModuleRef& module, const LayerKey& key) const {
+  const auto [first, last] = layers_by_weight_.equal_range(key.weight.unsafeGetTensorImpl());
+  return std::any_of(first, last, [&](const auto& entry) {
+    const auto& [identity, other] = entry.second;
+    return identity != module.identity() && other.kind == key.kind &&
+           (other.bias.is_same(key.bias) || !other.bias.defined() || !key.bias.defined());
+  });
+}
+
+HookRoute Router::route(const ModuleRef& module) const {
+  torch::nn::Module* eager = module.eager();
+  if (eager == nullptr) {
+    const std::string type = module.type_name();
+    return type == "ModuleList" || type == "ModuleDict" ? HookRoute::none : HookRoute::script;
+  }
+  if (dynamic_cast<HookOwner*>(eager) != nullptr) return HookRoute::hookable;
+  const Parents& parents = parents_.at(module.identity());
+  const auto key = layer_key(*eager);
+  const bool observable = key && !has_double(module, *key);
+  // A slot sees only the calls that its Sequential makes, and another parent may make more.
+  if (!parents.slots.empty() && !(observable && parents.has_other)) return HookRoute::slot;
+  if (observable) return HookRoute::observer;
+  // A subclass may do more in its forward than run the children.
+  if (typeid(*eager) == typeid(SequentialImpl) && !eager->as<SequentialImpl>()->is_empty()) {
+    return HookRoute::sequential;
+  }
+  return HookRoute::none;
+}
+
+void Router::check_reach(std::string_view caller, const HookSpec& spec, HookRoute route) const {
+  const ModuleRef& module = spec.module;
+  const std::string subject = concat(describe_module(spec.name), " (", module.type_name(), ")");
+  if (route == HookRoute::none) {
+    if (module.eager() == nullptr || is_container(*module.eager())) {
+      fail(caller, subject, " has no forward. Select what it holds: ",
+           quote(spec.name.empty() ? "*" : spec.name + ".*"), ".");
+    }
+    fail(caller, "hooks cannot reach ", subject,
+         layer_key(*module.eager()) ? ", whose weights another layer of its kind shares. " : ". ",
+         remedy(module));
+  }
+  if (route == HookRoute::script && spec.replaces()) {
+    fail(caller, subject, " is TorchScript, where a hook can only look and must return nothing.");
+  }
+  if (route == HookRoute::observer && spec.replaces()) {
+    fail(caller, "a hook on ", subject, " can only look, and must return nothing. ",
+         remedy(module));
+  }
+  if (route == HookRoute::sequential && spec.stage == Stage::around) {
+    fail(caller, "an around-hook cannot reach ", subject, ". ", remedy(module));
+  }
+}
+
+void Router::attach_to_ends(Attachment& attachment, HookSpec spec) {
+  auto& sequential = *spec.module.eager()->as<SequentialImpl>();
+  const auto end = [&](size_t index) { return slot_site(sequential, index, SlotRole::parent); };
+  if (spec.stage == Stage::input) return attachment.add(end(0), std::move(spec));
+  if (spec.stage == Stage::output) {
+    // The last slot knows only the last child's inputs, so the first passes the real ones along.
+    const auto inputs = std::make_shared<PerThread<Tensors>>();
+    attachment.add(end(0), {.stage = Stage::around,
+                            .name = spec.name,
+                            .module = spec.module,
+                            .around = [inputs](const Call& call, const Next& next) {
+                              inputs->local() = call.inputs();
+                              return next(call.inputs());
+                            }});
+    spec.tensors.edit = [inputs, edit = spec.tensors.edit](const Call& call, Tensors& outputs) {
+      edit(Call(call.name(), call.module_ref(), std::exchange(inputs->local(), {})), outputs);
+    };
+  }
+  attachment.add(end(sequential.size() - 1), std::move(spec));
+}
+
+Attachment Router::attach(std::string_view caller, const HookSpec& spec) const {
+  const ModuleRef& module = spec.module;
+  const HookRoute chosen = route(module);
+  check_reach(caller, spec, chosen);
+
+  Attachment attachment;
+  attachment.name_ = spec.name;
+  if (chosen == HookRoute::hookable) {
+    attachment.add({dynamic_cast<HookOwner&>(*module.eager()).thaw_hook_site().list(), nullptr},
+                   spec);
+    attachment.needs_cast_ = parents_.at(module.identity()).has_list;
+    const std::string type = module.type_name();
+    attachment.blind_spot_ = concat(" A cast to the bare class, as in list->at<", type,
+                                    "Impl>(i).forward(x), bypasses hooks: write list[i]->as<", type,
+                                    ">()->forward(x), with the hookable holder.");
+  } else if (chosen == HookRoute::slot) {
+    for (const auto& [parent, index] : parents_.at(module.identity()).slots) {
+      attachment.add(slot_site(*parent, index, SlotRole::child), spec);
+    }
+    attachment.blind_spot_ = " Only calls that its Sequential makes are seen. " + remedy(module);
+  } else if (chosen == HookRoute::sequential) {
+    attach_to_ends(attachment, spec);
+  } else if (chosen == HookRoute::observer) {
+    attachment.watch_ = watch_layer(*module.eager(), *layer_key(*module.eager()));
+    attachment.add(observer_site(attachment.watch_), spec);
+    attachment.blind_spot_ =
+        " A stock layer is seen only on the thread that hooked it or inside Probe::run, and only "
+        "while it has the weight tensors that it had then.";
+  } else {
+    attachment.add(script_site(*model_.script(), *module.script()), spec);
+    attachment.blind_spot_ = " Only calls made through the methods of the hooked model are seen.";
+  }
+  return attachment;
+}
+
+}  // namespace thaw::detail
