@@ -1,0 +1,233 @@
+// Which kind of tokenizer a folder holds, and its vocabulary.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "core/files.h"
+#include "core/paths.h"
+#include "text/tokenizer/folder.h"
+#include "text/tokenizer/model_proto.h"
+#include "text/tokenizer/sentence_piece.h"
+#include "text/tokenizer/utf8.h"
+#include "text/tokenizer/word_piece.h"
+
+namespace thaw::detail {
+namespace {
+
+[[noreturn]] void refuse_kind(const JsonValue& value, const std::string& kind) {
+  fail(load_tokenizer_caller, value.place(), " is ", quote(kind), ", which is not supported. thaw ",
+       "has BERT's WordPiece tokenizer and XLM-RoBERTa's SentencePiece one.");
+}
+
+/// What the settings say. Empty if they leave it to the vocabulary's file.
+std::optional<TokenizerFamily> named_family(const TokenizerFolder& folder) {
+  using enum TokenizerFamily;
+  static const std::map<std::string, std::optional<TokenizerFamily>> classes = {
+      {"BertTokenizer", bert},     {"DistilBertTokenizer", bert},
+      {"ElectraTokenizer", bert},  {"MobileBertTokenizer", bert},
+      {"ConvBertTokenizer", bert}, {"XLMRobertaTokenizer", xlm_roberta},
+      {"PreTrainedTokenizer", {}}, {"TokenizersBackend", {}}};
+  static const std::map<std::string, TokenizerFamily> models = {{"bert", bert},
+                                                                {"distilbert", bert},
+                                                                {"electra", bert},
+                                                                {"mobilebert", bert},
+                                                                {"convbert", bert},
+                                                                {"xlm-roberta", xlm_roberta},
+                                                                {"xlm-roberta-xl", xlm_roberta}};
+
+  for (const JsonValue* config : {&folder.config, &folder.model_config}) {
+    const JsonValue value = (*config)["tokenizer_class"];
+    if (!value) continue;
+    const auto known = classes.find(replace_all(*value.text(), "Fast", ""));
+    if (known == classes.end()) refuse_kind(value, *value.text());
+    return known->second;
+  }
+  const JsonValue type = folder.model_config["model_type"];
+  if (!type || folder.description) return std::nullopt;
+  if (!models.contains(*type.text())) refuse_kind(type, *type.text());
+  return models.at(*type.text());
+}
+
+TokenizerFamily described_family(const JsonValue& model) {
+  // Old files do not name their model.
+  const std::string type = model["type"].text().value_or(model["merges"]   ? "BPE"
+                                                         : model["unk_id"] ? "Unigram"
+                                                                           : "WordPiece");
+  if (type != "WordPiece" && type != "Unigram") refuse_kind(model["type"], type);
+  return type == "WordPiece" ? TokenizerFamily::bert : TokenizerFamily::xlm_roberta;
+}
+
+/// `expected` spells a framed pair, with S for each special token.
+void check_frame(const JsonValue& processor, std::string_view expected) {
+  const std::string type = processor["type"].text().value_or("");
+  std::string frame = type == "BertProcessing"      ? "SASBS"
+                      : type == "RobertaProcessing" ? "SASSBS"
+                                                    : "";
+  for (const JsonValue& item : processor["pair"].elements()) {
+    frame += item["Sequence"]["id"].text().value_or("S");
+  }
+  if (processor && frame != expected) {
+    fail(load_tokenizer_caller, processor.place(), " puts other special tokens around a text than ",
+         "BERT or XLM-RoBERTa does, which is not supported.");
+  }
+}
+
+void expect_text(const JsonValue& value, const std::string& expected) {
+  if (value.text() != expected) value.refuse(quote(expected));
+}
+
+std::vector<std::string> read_word_list(const std::filesystem::path& path) {
+  const std::string text = decode_text(read_tokenizer_file(path));
+  const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
+  std::vector<std::string> tokens;
+  for (const std::string_view line : split(text, line_end)) {
+    if (!is_utf8(line)) {
+      fail(load_tokenizer_caller, "line ", tokens.size() + 1, " of ", path, " is not UTF-8.");
+    }
+    tokens.emplace_back(line.substr(0, line.find_last_not_of(" \t\r") + 1));
+  }
+  while (!tokens.empty() && tokens.back().empty()) tokens.pop_back();
+  return tokens;
+}
+
+/// Lines that vocab.txt repeated leave gaps among the ids. They become empty tokens.
+std::vector<std::string> read_word_map(const JsonValue& vocabulary) {
+  if (!vocabulary || !vocabulary.json().is_object()) vocabulary.refuse("an object of ids");
+  const size_t limit = 2 * vocabulary.json().size();
+  std::vector<std::string> tokens;
+  for (const auto& entry : vocabulary.json().items()) {
+    if (!entry.value().is_number_unsigned() || entry.value().get<size_t>() >= limit) {
+      vocabulary[entry.key()].refuse(concat("an id below ", limit));
+    }
+    const auto id = entry.value().get<size_t>();
+    tokens.resize(std::max(tokens.size(), id + 1));
+    if (!tokens[id].empty()) {
+      fail(load_tokenizer_caller, vocabulary.place(), " gives the id ", id, " to both ",
+           quote(tokens[id]), " and ", quote(entry.key()), ".");
+    }
+    tokens[id] = entry.key();
+  }
+  return tokens;
+}
+
+std::shared_ptr<const Segmenter> load_word_piece(const TokenizerFolder& folder, bool is_named,
+                                                 std::optional<bool> lowercase) {
+  const JsonValue described = folder.description["normalizer"];
+  const JsonValue model = folder.description["model"];
+  if (folder.description) {
+    check_frame(folder.description["post_processor"], "SASBS");
+    if (!is_named) {  // Where the class is named, transformers does not read these either.
+      expect_text(described["type"], "BertNormalizer");
+      expect_text(folder.description["pre_tokenizer"]["type"], "BertPreTokenizer");
+    }
+    if (const JsonValue mark = model["continuing_subword_prefix"]) expect_text(mark, "##");
+  }
+  if (const JsonValue basic = folder.config["do_basic_tokenize"]; basic.flag() == false) {
+    basic.refuse("true");
+  }
+  const auto setting = [&](const std::string& in_config, const std::string& in_description) {
+    const std::optional<bool> value = folder.config[in_config].flag();
+    return value ? value : described[in_description].flag();
+  };
+  const BertNormalizer normalizer{
+      .lowercase = lowercase.value_or(setting("do_lower_case", "lowercase").value_or(true)),
+      .strip_accents = setting("strip_accents", "strip_accents"),
+      .split_chinese = setting("tokenize_chinese_chars", "handle_chinese_chars").value_or(true)};
+  return std::make_shared<WordPiece>(
+      folder.description ? read_word_map(model["vocab"]) : read_word_list(folder.word_list),
+      normalizer);
+}
+
+/// The entries of tokenizer.json, in XLM-RoBERTa's order.
+std::vector<ModelPiece> read_pieces(const JsonValue& model) {
+  const JsonValue vocabulary = model["vocab"];
+  if (!vocabulary || !vocabulary.json().is_array()) vocabulary.refuse("a list of pieces");
+  std::vector<ModelPiece> pieces;
+  for (const Json& entry : vocabulary.json()) {
+    if (!entry.is_array() || entry.size() != 2 || !entry[0].is_string() || !entry[1].is_number() ||
+        std::abs(entry[1].get<double>()) > std::numeric_limits<float>::max()) {
+      fail(load_tokenizer_caller, "entry ", pieces.size(), " of ", vocabulary.place(),
+           " is not a piece and its score.");
+    }
+    pieces.push_back({.text = entry[0].get<std::string>(), .score = entry[1].get<float>()});
+  }
+  const std::array<std::string_view, 4> first = {"<s>", "<pad>", "</s>", "<unk>"};
+  if (pieces.size() < first.size() ||
+      !std::equal(first.begin(), first.end(), pieces.begin(),
+                  [](std::string_view a, const ModelPiece& b) { return a == b.text; })) {
+    fail(load_tokenizer_caller, vocabulary.place(), " does not start as XLM-RoBERTa's does, with ",
+         "<s>, <pad>, </s> and <unk>.");
+  }
+  if (model["byte_fallback"].flag() == true) model["byte_fallback"].refuse("false");
+  return pieces;
+}
+
+std::string read_character_map(const JsonValue& normalizer) {
+  std::vector<JsonValue> steps = normalizer["normalizers"].elements();
+  if (steps.empty() && normalizer && normalizer["type"].text() != "Sequence") steps = {normalizer};
+  std::string map;
+  for (const JsonValue& step : steps) {
+    const std::string type = step["type"].text().value_or("");
+    if (type == "Precompiled") {
+      const JsonValue encoded = step["precompiled_charsmap"];
+      const auto decoded = from_base64(encoded.text().value_or(""));
+      if (!decoded) encoded.refuse("base64");
+      map = *decoded;
+    } else if (type != "Strip" && step["pattern"]["Regex"].text() != " {2,}") {
+      refuse_kind(step["type"], type);  // Those two trim spaces, as SentencePiece does anyway.
+    }
+  }
+  return map;
+}
+
+std::shared_ptr<const Segmenter> load_sentence_piece(const TokenizerFolder& folder) {
+  if (const JsonValue space = folder.config["add_prefix_space"]; space.flag() == false) {
+    space.refuse("true");
+  }
+  std::vector<ModelPiece> pieces;
+  if (folder.description) {
+    check_frame(folder.description["post_processor"], "SASSBS");
+    pieces = read_pieces(folder.description["model"]);
+  }
+  if (const auto& path = folder.sentencepiece_model; !path.empty()) {
+    auto model =
+        SentencePiece::load(load_tokenizer_caller, concat(path), read_tokenizer_file(path));
+    // Where the two files disagree, transformers believes tokenizer.json.
+    if (!folder.description ||
+        std::ranges::equal(model->tokens(), pieces, {}, {}, &ModelPiece::text)) {
+      return model;
+    }
+  }
+  using Kind = ModelPiece::Kind;
+  pieces.erase(pieces.begin());
+  pieces[0] = {.text = "<unk>", .kind = Kind::unknown};
+  pieces[1] = {.text = "<s>", .kind = Kind::control};
+  pieces[2] = {.text = "</s>", .kind = Kind::control};
+  if (pieces.back().text == "<mask>") pieces.pop_back();
+  return SentencePiece::load(
+      load_tokenizer_caller, concat("the model in ", folder.description.place()),
+      write_model_proto(pieces, read_character_map(folder.description["normalizer"])));
+}
+
+}  // namespace
+
+std::shared_ptr<const Segmenter> load_segmenter(const TokenizerFolder& folder,
+                                                std::optional<bool> lowercase) {
+  const std::optional<TokenizerFamily> named = named_family(folder);
+  bool is_bert = !folder.word_list.empty();
+  if (folder.description) {
+    is_bert = described_family(folder.description["model"]) == TokenizerFamily::bert;
+  } else if (is_bert && !folder.sentencepiece_model.empty()) {
+    is_bert = named != TokenizerFamily::xlm_roberta;
+  }
+  if (is_bert) return load_word_piece(folder, named.has_value(), lowercase);
+  if (lowercase) {
+    fail(load_tokenizer_caller, "the option lowercase is for WordPiece, and this tokenizer is ",
+         "SentencePiece.");
+  }
+  return load_sentence_piece(folder);
+}
+
+}  // namespace thaw::detail

@@ -1,0 +1,38 @@
+// The few fields of a SentencePiece model that tokenizer.json also holds, to convert between the
+// two. SentencePiece does not install the header of its protocol buffer.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace thaw::detail {
+
+struct ModelPiece {
+  enum class Kind { normal = 1, unknown = 2, control = 3 };
+
+  std::string text;
+  float score = 0;
+  Kind kind = Kind::normal;
+};
+
+/// A unigram model with SentencePiece's default treatment of spaces. `character_map` is the
+/// compiled normaliser, and may be empty.
+std::string write_model_proto(const std::vector<ModelPiece>& pieces,
+                              std::string_view character_map);
+
+struct ModelSettings {
+  bool is_unigram = true;
+  bool byte_fallback = false;
+  std::string character_map;
+};
+
+/// Empty if the bytes are no protocol buffer, or if the character map points outside itself.
+std::optional<ModelSettings> read_model_settings(std::string_view bytes);
+
+/// The form in which tokenizer.json holds the character map.
+std::string to_base64(std::string_view bytes);
+std::optional<std::string> from_base64(std::string_view text);
+
+}  // namespace thaw::detail

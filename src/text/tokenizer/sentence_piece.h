@@ -1,0 +1,49 @@
+// XLM-RoBERTa's segmenter: a SentencePiece unigram model, under fairseq's ids.
+//
+//     id             0    1      2     3      4 ...  n    n + 1
+//     token          <s>  <pad>  </s>  <unk>  pieces      <mask>
+//     SentencePiece  1           2     0      3 ...  n - 1
+#pragma once
+
+#include <memory>
+
+#include "text/tokenizer/segmenter.h"
+
+namespace sentencepiece {
+class SentencePieceProcessor;
+}
+
+namespace thaw::detail {
+
+class SentencePiece final : public Segmenter {
+ public:
+  static constexpr std::string_view file_name = "sentencepiece.bpe.model";
+  static constexpr int64_t unknown_id = 3;
+  static constexpr int64_t max_nbest = 512;
+
+  /// From the bytes of a model. Errors name `source`.
+  static std::shared_ptr<SentencePiece> load(std::string_view caller, std::string_view source,
+                                             std::string_view bytes);
+  SentencePiece(std::unique_ptr<sentencepiece::SentencePieceProcessor> processor,
+                std::string character_map);
+  ~SentencePiece() override;
+
+  TokenizerFamily family() const override { return TokenizerFamily::xlm_roberta; }
+  std::string normalize(std::string_view text) const override;
+  void split(std::string_view text, int64_t unk_id, const text::Sampling* sampling,
+             std::vector<int64_t>& ids) const override;
+  std::string join(const std::vector<std::string_view>& tokens) const override;
+  SegmenterFiles files(const std::string& unk_token) const override;
+
+ private:
+  /// These give SentencePiece's own ids.
+  std::vector<int> best_split(std::string_view text) const;
+  std::vector<int> sample_best_splits(std::string_view text, double alpha, int count) const;
+  std::vector<int> sample_all_splits(std::string_view text, double alpha) const;
+
+  std::unique_ptr<sentencepiece::SentencePieceProcessor> processor_;
+  std::string character_map_;
+  double unknown_score_ = 0;
+};
+
+}  // namespace thaw::detail

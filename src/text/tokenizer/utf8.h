@@ -1,0 +1,39 @@
+// Stepping through UTF-8, and the classes of characters that the tokenizers share.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace thaw::detail {
+
+bool is_utf8(std::string_view text);
+/// With U+FFFD for each byte that belongs to no character.
+std::string repair_utf8(std::string_view text);
+
+inline bool is_continuation_byte(char byte) {
+  return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U;
+}
+
+/// The character at `at`, which moves past it. `text` must be valid.
+inline char32_t next_character(std::string_view text, size_t& at) {
+  const auto lead = static_cast<unsigned char>(text[at++]);
+  if (lead < 0x80) return lead;
+  const unsigned extra = lead >= 0xF0 ? 3 : lead >= 0xE0 ? 2 : 1;
+  char32_t character = lead & (0x3FU >> extra);
+  for (unsigned i = 0; i < extra; ++i) {
+    character = character << 6U | (static_cast<unsigned char>(text[at++]) & 0x3FU);
+  }
+  return character;
+}
+
+void append_character(std::string& text, char32_t character);
+
+/// Unicode's White_Space.
+bool is_white_space(char32_t character);
+
+/// Whether no letter, mark, digit or underscore touches text[begin, end).
+bool stands_alone(std::string_view text, size_t begin, size_t end);
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+}  // namespace thaw::detail

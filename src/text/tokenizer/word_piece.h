@@ -1,0 +1,35 @@
+// BERT's segmenter: words are split greedily into the longest tokens that the vocabulary has.
+#pragma once
+
+#include "text/tokenizer/bert_normalizer.h"
+#include "text/tokenizer/segmenter.h"
+
+namespace thaw::detail {
+
+class WordPiece final : public Segmenter {
+ public:
+  static constexpr std::string_view file_name = "vocab.txt";
+  /// Marks a token that continues a word.
+  static constexpr std::string_view continuation = "##";
+  /// A word of more characters is unknown, which keeps the time linear.
+  static constexpr size_t max_word_length = 100;
+
+  WordPiece(std::vector<std::string> vocabulary, BertNormalizer normalizer);
+
+  TokenizerFamily family() const override { return TokenizerFamily::bert; }
+  std::string normalize(std::string_view text) const override { return normalizer_(text); }
+  void split(std::string_view text, int64_t unk_id, const text::Sampling* sampling,
+             std::vector<int64_t>& ids) const override;
+  std::string join(const std::vector<std::string_view>& tokens) const override;
+  SegmenterFiles files(const std::string& unk_token) const override;
+
+ private:
+  /// Appends the word's ids, or nothing and false if some part of it is unknown.
+  bool split_word(std::string_view word, std::vector<int64_t>& ids) const;
+  std::optional<int64_t> find_continuation(std::string_view piece) const;
+
+  BertNormalizer normalizer_;
+  std::unordered_map<std::string_view, int64_t> continuations_;  // Without their mark.
+};
+
+}  // namespace thaw::detail
