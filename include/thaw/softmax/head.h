@@ -1,0 +1,84 @@
+// A classifier's last layer: softmax((x · weightᵀ + bias) / T).
+//
+// Its state is `weight`, `bias` and `temperature`. Like any module, it may run on several threads
+// at once as long as none changes it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/cloneable.h>
+
+#include <thaw/core/api.h>
+#include <thaw/formats/loadable.h>
+#include <thaw/hooks/hookable.h>
+#include <thaw/softmax/cross_entropy.h>
+
+namespace thaw {
+
+struct SoftmaxHeadOptions {
+  /// Fills a tensor in place: [](torch::Tensor w) { torch::nn::init::xavier_uniform_(w); }
+  using Initializer = std::function<void(at::Tensor)>;
+
+  double temperature = 1.0;  ///< the one to start with
+  /// If false, forward in eval mode returns the logits, not divided by T, which is enough for an
+  /// argmax. Backward through them is an error. In training mode it always returns probabilities.
+  bool normalize_outputs = true;
+  Initializer init_weight = {};    ///< zeros if empty
+  Initializer init_bias = {};      ///< zeros if empty
+  bool bias = true;                ///< whether there is one
+  bool learn_temperature = false;  ///< makes T a parameter rather than a buffer
+};
+
+class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>, public Loadable {
+ public:
+  /// On current_device().
+  SoftmaxHeadImpl(int64_t in_features, int64_t classes, SoftmaxHeadOptions options = {});
+  /// Sized from samples, on the device of `x` [..., in]. `y` is probabilities [..., classes], or
+  /// integer labels among which the last class must occur.
+  SoftmaxHeadImpl(const at::Tensor& x, const at::Tensor& y, SoftmaxHeadOptions options = {});
+
+  /// The probabilities [..., classes] for `x` [..., in].
+  at::Tensor forward(const at::Tensor& x);
+
+  /// The affine output, without T.
+  at::Tensor logits(const at::Tensor& x) const;
+
+  /// linear_cross_entropy at the head's temperature times that of `loss_options`, which is 1 unless
+  /// given. It does not call forward, so hooks on the head do not see it.
+  at::Tensor loss(const at::Tensor& x, const at::Tensor& targets,
+                  CrossEntropyOptions loss_options = {}) const;
+
+  double temperature() const;
+  void set_temperature(double temperature);
+
+  /// Divides the weight and the bias by T and sets T to 1. The probabilities stay the same, and a
+  /// plain linear layer with these weights gives them too.
+  void fold_temperature();
+
+  /// T moves with the weights but stays float64: in bfloat16, 1.003 would become 1.
+  void to(at::Device device, at::ScalarType dtype, bool non_blocking = false) override;
+  void to(at::ScalarType dtype, bool non_blocking = false) override;
+  void to(at::Device device, bool non_blocking = false) override;
+
+  /// Weights without a temperature, such as those of a linear layer, load and leave T as it is.
+  void before_load(StateDict& weights) const override;
+
+  void reset() override;
+  void pretty_print(std::ostream& stream) const override;
+
+  SoftmaxHeadOptions options;
+  at::Tensor weight;  ///< [classes, in]
+  at::Tensor bias;    ///< [classes], or undefined
+
+ private:
+  int64_t in_features_;
+  int64_t classes_;
+  at::Tensor temperature_;
+};
+
+THAW_MODULE(SoftmaxHead);
+
+}  // namespace thaw
