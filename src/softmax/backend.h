@@ -51,7 +51,7 @@ at::Tensor inverse_of(const at::Tensor& temperature, at::ScalarType dtype);
 at::Tensor temperature_gradient(const at::Tensor& log_probabilities, const at::Tensor& d_logits);
 
 /// at::empty. A large CPU tensor asks for huge pages, or filling it is mostly page faults.
-at::Tensor empty_for_writing(at::IntArrayRef shape, const at::TensorOptions& options);
+THAW_API at::Tensor empty_for_writing(at::IntArrayRef shape, const at::TensorOptions& options);
 
 /// `tensor` if it is contiguous and of `dtype`, else such a copy.
 at::Tensor contiguous_as(const at::Tensor& tensor, at::ScalarType dtype);
