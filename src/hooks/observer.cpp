@@ -184,7 +184,7 @@ class ThreadObserver {
   }
 
   void end(const at::RecordFunction& op, Sighting& sighting) {
-    const at::Tensor output = tensor_at({op.outputs().data(), op.outputs().size()}, 0);
+    const at::Tensor output = tensor_at(Arguments(op.outputs().data(), op.outputs().size()), 0);
     if (output.defined() && sighting.watch) {
       report(*sighting.watch, sighting.input, output);
     } else if (output.defined()) {
