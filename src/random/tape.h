@@ -17,6 +17,8 @@ class RngTape {
   static RngTape record(c10::function_ref<void()> code);
   /// Runs `code` from the recorded states, then puts every stream back where it is now.
   void replay(c10::function_ref<void()> code) const;
+  /// Puts every stream back where it stood when the recording began.
+  void rewind() const;
 
   /// Tells this thread's recordings that `stream` is about to be used.
   static void note_use(const std::shared_ptr<RngStream>& stream);
@@ -30,7 +32,6 @@ class RngTape {
   };
 
   void add(const std::shared_ptr<RngStream>& stream);
-  void rewind() const;
 
   std::vector<Entry> entries_;  // The first is the stream that was current.
 };
