@@ -157,6 +157,20 @@ at::Tensor linear_output(const at::Tensor& x, const at::Tensor& weight, const at
   return y.to(x.scalar_type());
 }
 
+void write_linear_output(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight,
+                         const at::Tensor& bias, Route route) {
+  const PlainArithmetic plain;
+  at::Tensor out = y;
+  if (plan_product(x, weight.size(0), route).onednn || y.dtype() != x.dtype() ||
+      y.element_size() == 2) {
+    out.copy_(linear_output(x, weight, bias, route));
+  } else if (bias.defined()) {
+    at::addmm_out(out, bias, x, weight.t());
+  } else {
+    at::mm_out(out, x, weight.t());
+  }
+}
+
 at::Tensor linear_input_gradient(const at::Tensor& dy, const at::Tensor& weight, Route route) {
   return linear_output(dy, weight.detach().t(), {}, route);
 }

@@ -25,6 +25,10 @@ enum class Route {
 /// x · weightᵀ + bias. `bias` may be undefined.
 THAW_API at::Tensor linear_output(const at::Tensor& x, const at::Tensor& weight,
                                   const at::Tensor& bias, Route route = Route::fastest);
+/// The same, into `y`, which may be some columns of a wider matrix, and of a wider dtype.
+THAW_API void write_linear_output(const at::Tensor& y, const at::Tensor& x,
+                                  const at::Tensor& weight, const at::Tensor& bias,
+                                  Route route = Route::fastest);
 /// dy · weight
 THAW_API at::Tensor linear_input_gradient(const at::Tensor& dy, const at::Tensor& weight,
                                           Route route = Route::fastest);

@@ -24,6 +24,9 @@ TEST_CASE("the products of a linear layer agree with float64 on every route") {
   const auto y = thaw::detail::linear_output(x, weight, bias, route);
   CHECK(y.scalar_type() == dtype);
   CHECK_CLOSE(wide(y), wide(x).mm(wide(weight).t()) + wide(bias), tolerance);
+  const auto columns = torch::zeros({rows, 80}, dtype);
+  thaw::detail::write_linear_output(columns.narrow(1, 1, 77), x, weight, bias, route);
+  CHECK_CLOSE(columns, torch::constant_pad_nd(y, {1, 2}), tolerance);
   CHECK_CLOSE(wide(thaw::detail::linear_input_gradient(dy, weight, route)),
               wide(dy).mm(wide(weight)), tolerance);
   const auto expected = wide(dy).t().mm(wide(x));
