@@ -1,0 +1,43 @@
+// One head of self-attention over one sequence without padding:
+//
+//     output = dropout(softmax(query · keyᵀ / √width)) · value
+//
+// Every matrix is [length, width] with rows `stride` apart. Backward computes the probabilities
+// again, so that none is kept. Thread-safe, given separate scratch space.
+#pragma once
+
+#include <cstdint>
+
+#include <thaw/core/api.h>
+
+#include "kernels/dropout.h"
+
+namespace thaw::kernels {
+
+struct AttentionHead {
+  int64_t length = 0;
+  int64_t width = 0;
+  int64_t stride = 0;
+  const float* query = nullptr;
+  const float* key = nullptr;
+  const float* value = nullptr;
+  DropoutMask dropout;
+  /// The index in `dropout` of the first of the length² probabilities.
+  int64_t first_probability = 0;
+
+  /// How many floats of scratch space the kernels need.
+  int64_t scratch_size() const { return length * (2 * length + width); }
+};
+
+struct AttentionGradients {
+  const float* output = nullptr;
+  float* query = nullptr;
+  float* key = nullptr;
+  float* value = nullptr;
+};
+
+THAW_API void attention_forward(const AttentionHead& head, float* output, float* scratch);
+THAW_API void attention_backward(const AttentionHead& head, const AttentionGradients& gradients,
+                                 float* scratch);
+
+}  // namespace thaw::kernels
