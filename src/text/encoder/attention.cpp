@@ -1,0 +1,169 @@
+#include "kernels/attention.h"
+
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include <ATen/ATen.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "core/parallel.h"
+#include "text/encoder/functions.h"
+
+namespace thaw::detail {
+namespace {
+
+// [tokens, heads · width] to [batch, heads, length, width], and back.
+at::Tensor split_heads(const Packing& packing, const at::Tensor& packed, int64_t heads) {
+  return packing.unpack(packed.unflatten(1, {heads, packed.size(1) / heads})).transpose(1, 2);
+}
+
+at::Tensor join_heads(const Packing& packing, const at::Tensor& padded) {
+  return packing.pack(padded.transpose(1, 2)).flatten(1);
+}
+
+// [batch, 1, 1, length]. A row without any token attends to its padding, lest it divide by zero.
+at::Tensor visible_keys(const at::Tensor& mask) {
+  return (mask | ~mask.any(1, /*keepdim=*/true)).unsqueeze(1).unsqueeze(1);
+}
+
+// Calls visit(head, offset of its first element, scratch) for each head of each row, in parallel.
+template <class Visit>
+void for_each_head(const std::vector<int64_t>& starts, const Projections& projections,
+                   const kernels::DropoutMask& dropout, const Visit& visit) {
+  const auto rows = static_cast<int64_t>(starts.size()) - 1;
+  const int64_t heads = projections.heads;
+  const int64_t stride = projections.query.size(1);
+  const int64_t width = stride / heads;
+  const auto* query = projections.query.const_data_ptr<float>();
+  const auto* key = projections.key.const_data_ptr<float>();
+  const auto* value = projections.value.const_data_ptr<float>();
+  std::vector<int64_t> pairs_before(starts.size());
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t length = starts[row + 1] - starts[row];
+    pairs_before[row + 1] = pairs_before[row] + heads * length * length;
+  }
+
+  // Rows vary fastest, so that every thread gets its share of the long ones.
+  parallel_for(heads * rows, 1, [&](int64_t begin, int64_t end) {
+    std::vector<float> scratch;
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t row = task % rows, index = task / rows;
+      const int64_t length = starts[row + 1] - starts[row];
+      if (length == 0) continue;
+      const int64_t offset = starts[row] * stride + index * width;
+      const kernels::AttentionHead head{
+          .length = length,
+          .width = width,
+          .stride = stride,
+          .query = query + offset,
+          .key = key + offset,
+          .value = value + offset,
+          .dropout = dropout,
+          .first_probability = pairs_before[row] + index * length * length};
+      scratch.resize(std::max<size_t>(scratch.size(), head.scratch_size()));
+      visit(head, offset, scratch.data());
+    }
+  });
+}
+
+// For second derivatives: the first ones as a graph of ATen's operations.
+torch::autograd::variable_list differentiable_attention_gradients(
+    const Packing& packing, Projections projections, const kernels::DropoutMask& dropout,
+    const at::Tensor& gradient) {
+  torch::autograd::variable_list inputs;
+  for (at::Tensor* input : {&projections.query, &projections.key, &projections.value}) {
+    *input = input->requires_grad() ? input->alias() : input->detach().requires_grad_();
+    inputs.push_back(*input);
+  }
+  const at::Tensor output =
+      attend_openly(packing, projections, [&](const at::Tensor& all, const at::Tensor& pairs) {
+        return all.masked_scatter(pairs, apply_dropout_mask(all.masked_select(pairs), dropout));
+      });
+  return torch::autograd::grad({output}, inputs, {gradient}, true, /*create_graph=*/true);
+}
+
+// On contiguous float32.
+struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& query,
+                            const at::Tensor& key, const at::Tensor& value, int64_t heads,
+                            const Packing& packing, const kernels::DropoutMask& dropout) {
+    const std::vector<int64_t> starts = packing.row_starts();
+    context->save_for_backward({query, key, value});
+    context->saved_data = {{"heads", heads},
+                           {"starts", starts},
+                           {"probability", dropout.probability},
+                           {"seed", std::bit_cast<int64_t>(dropout.seed)}};
+    at::Tensor output = at::empty(query.sizes(), query.options());
+    auto* result = output.data_ptr<float>();
+    for_each_head(starts, {query, key, value, heads}, dropout,
+                  [&](const kernels::AttentionHead& head, int64_t offset, float* scratch) {
+                    kernels::attention_forward(head, result + offset, scratch);
+                  });
+    return output;
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& gradients) {
+    const auto saved = context->get_saved_variables();
+    auto& data = context->saved_data;
+    const Projections projections{saved[0], saved[1], saved[2], data["heads"].toInt()};
+    const std::vector<int64_t> starts = data["starts"].toIntVector();
+    const kernels::DropoutMask dropout{data["probability"].toDouble(),
+                                       std::bit_cast<uint64_t>(data["seed"].toInt())};
+    const at::Tensor gradient = gradients[0].contiguous();
+
+    torch::autograd::variable_list result;
+    if (at::GradMode::is_enabled()) {
+      const at::Tensor lengths = at::tensor(starts).diff().unsqueeze(1);
+      const Packing packing({.mask = at::arange(lengths.max().item()) < lengths});
+      result = differentiable_attention_gradients(packing, projections, dropout, gradient);
+    } else {
+      for (const auto& input : saved) result.push_back(at::empty(input.sizes(), input.options()));
+      const kernels::AttentionGradients all{
+          gradient.const_data_ptr<float>(), result[0].data_ptr<float>(),
+          result[1].data_ptr<float>(), result[2].data_ptr<float>()};
+      for_each_head(starts, projections, dropout,
+                    [&](const kernels::AttentionHead& head, int64_t at, float* scratch) {
+                      kernels::attention_backward(
+                          head, {all.output + at, all.query + at, all.key + at, all.value + at},
+                          scratch);
+                    });
+    }
+    result.resize(6);
+    return result;
+  }
+};
+
+}  // namespace
+
+at::Tensor attend(const Packing& packing, const Projections& projections, double dropout) {
+  const auto& [query, key, value, heads] = projections;
+  if (takes_kernels(query)) {
+    const auto plain = [](const at::Tensor& x) { return x.to(at::kFloat).contiguous(); };
+    return AttentionFunction::apply(plain(query), plain(key), plain(value), heads, packing,
+                                    draw_dropout_mask(dropout))
+        .to(query.scalar_type());
+  }
+  return join_heads(packing,
+                    at::scaled_dot_product_attention(
+                        split_heads(packing, query, heads), split_heads(packing, key, heads),
+                        split_heads(packing, value, heads), visible_keys(packing.mask()), dropout));
+}
+
+at::Tensor attend_openly(const Packing& packing, const Projections& projections,
+                         const ProbabilityEdit& edit) {
+  const at::Tensor query = split_heads(packing, projections.query, projections.heads);
+  const at::Tensor key = split_heads(packing, projections.key, projections.heads);
+  const at::Tensor value = split_heads(packing, projections.value, projections.heads);
+  const at::Tensor keys = visible_keys(packing.mask());
+
+  const at::Tensor scores = (query / std::sqrt(query.size(3))).matmul(key.transpose(2, 3));
+  const at::Tensor pairs = (keys & packing.mask().unsqueeze(1).unsqueeze(3)).expand_as(scores);
+  const at::Tensor probabilities =
+      scores.masked_fill(~keys, -std::numeric_limits<double>::infinity()).softmax(3) * pairs;
+  return join_heads(packing, edit(probabilities, pairs).matmul(value));
+}
+
+}  // namespace thaw::detail

@@ -1,0 +1,232 @@
+// Encoders and classifiers to and from Hugging Face model folders.
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+#include <thaw/core/tree.h>
+#include <thaw/formats/read.h>
+#include <thaw/formats/safetensors.h>
+#include <thaw/text/classifier.h>
+#include <thaw/text/encoder.h>
+#include <thaw/weights/load.h>
+
+#include "core/files.h"
+#include "core/messages.h"
+#include "core/paths.h"
+#include "text/encoder/config.h"
+#include "text/encoder/parts.h"
+
+namespace thaw::text {
+namespace {
+
+using detail::Json;
+
+// What transformers calls the parts of a model type.
+struct Family {
+  std::string class_prefix;  // Of "BertModel".
+  std::string body;          // The encoder, inside a model with a head.
+  std::string pooler;        // In a sequence classifier.
+  std::string head;
+};
+
+Family family_of(const EncoderConfig& config) {
+  if (config.model_type == "bert") return {"Bert", "bert", "bert.pooler", "classifier"};
+  return {"XLMRoberta", "roberta", "classifier", "classifier.out_proj"};
+}
+
+// A folder that is being read for `caller`.
+class ModelFolder {
+ public:
+  ModelFolder(std::string_view caller, const std::filesystem::path& path)
+      : caller_(caller), path_(path), source_(detail::quote((path / "config.json").string())) {
+    if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
+      detail::fail(caller, detail::quote(path.string()),
+                   " is not a folder. To get a model from the hub, run `hf download NAME`, which "
+                   "prints its folder.");
+    }
+    json_ = detail::read_json(caller, path / "config.json");
+    config_ = detail::config_from_json(caller, source_, json_);
+  }
+
+  const EncoderConfig& config() const { return config_; }
+
+  StateDict weights() const { return read_state_dict(path_, {.device = at::kCPU}); }
+
+  Encoder encoder(const StateDict& weights, bool with_pooler, const ModelOptions& options) const {
+    if (!c10::isFloatingType(options.dtype)) {
+      detail::fail(caller_, "the dtype must be floating point, not ", options.dtype);
+    }
+    const DeviceScope device(options.device);
+    // Nothing is allocated for a config that is far larger than its weights.
+    int64_t held = 0;
+    for (const auto& entry : weights) held += entry.second.numel();
+    if (const double needed = detail::parameter_count(config_); needed > 2e0 * held) {
+      refuse_weights("it describes ", needed, " parameters, and they hold ", held);
+    }
+
+    EncoderConfig config = config_;
+    config.add_pooling_layer = with_pooler;
+    Encoder encoder(std::make_shared<detail::EncoderParts>(config));
+    encoder->to(options.device, options.dtype);
+    encoder->eval();
+    const LoadReport report = load(encoder, weights, {});
+    for (const auto& name : report.unexpected) {
+      if (detail::is_within(name, "embeddings") || detail::is_within(name, "encoder")) {
+        refuse_weights("it has no place for ", detail::quote(name));
+      }
+    }
+    return encoder;
+  }
+
+  // Fills all of `module`. The weights may hold more.
+  LoadReport load(const ModuleRef& module, const StateDict& weights,
+                  const std::string& prefix) const {
+    try {
+      LoadReport report = load_state_dict(module, weights, {.strict = false, .prefix = prefix});
+      if (!report.missing.empty()) {
+        throw LoadError("they lack " + detail::quote_list(report.missing), report);
+      }
+      return report;
+    } catch (const LoadError& error) {
+      throw LoadError(detail::concat("the weights do not fit ", source_, ": ", cause_of(error)),
+                      error.report());
+    }
+  }
+
+  // Refuses a head that is anything but one softmax over `classes` labels.
+  SequenceClassifierOptions classifier_options(int64_t classes) const {
+    const Json problem = json_.value("problem_type", Json());
+    if (!problem.is_null() && problem != "single_label_classification") {
+      refuse_config("problem_type ", problem.dump(), ", which is not supported");
+    }
+    const Json architectures = json_.value("architectures", Json());
+    if (!architectures.is_null() &&
+        architectures.dump().find("ForSequenceClassification") == std::string::npos) {
+      refuse_config("architectures ", architectures.dump(), ", and not a sequence classifier");
+    }
+    SequenceClassifierOptions options;
+    const Json names = json_.value("id2label", Json());
+    if (!names.is_null() && std::cmp_not_equal(names.size(), classes)) {
+      refuse_config(names.size(), " labels in id2label, but the head has ", classes, " rows");
+    }
+    for (int64_t index = 0; index < classes; ++index) {
+      const std::string key = std::to_string(index);
+      if (!names.is_null() && !names.contains(key)) refuse_config("no label ", key, " in id2label");
+      const Json name = names.is_null() ? Json("LABEL_" + key) : names[key];
+      options.labels.push_back(name.is_string() ? name.get<std::string>() : name.dump());
+    }
+    if (const Json dropout = json_.value("classifier_dropout", Json()); dropout.is_number()) {
+      options.dropout = dropout.get<double>();
+    }
+    return options;
+  }
+
+ private:
+  static std::string_view cause_of(const Error& error) {
+    const std::string_view message = error.what();
+    return message.substr(message.find(": ") + 2);
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse_config(const Parts&... parts) const {
+    detail::fail(caller_, source_, " has ", parts...);
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse_weights(const Parts&... parts) const {
+    detail::fail(caller_, "the weights do not fit ", source_, ": ", parts...);
+  }
+
+  std::string_view caller_;
+  std::filesystem::path path_;
+  std::string source_;
+  Json json_;
+  EncoderConfig config_;
+};
+
+Json folder_config(const Encoder& encoder, std::string_view task) {
+  Json json = detail::config_to_json(encoder->config());
+  json["architectures"] = {family_of(encoder->config()).class_prefix.append(task)};
+  json["dtype"] = c10::getDtypeNames(dtype_of(encoder)).first;
+  return json;
+}
+
+void write_model_folder(std::string_view caller, const std::filesystem::path& folder,
+                        const Json& config, const StateDict& weights) {
+  std::string text;
+  try {
+    text = config.dump(2) + "\n";
+  } catch (const Json::type_error&) {
+    detail::fail(caller, "a label is not valid UTF-8");
+  }
+  // The config is put in place only once the weights, which are likelier to fail, are written.
+  detail::AtomicFile config_file(caller, folder / "config.json");
+  config_file.write(text);
+  write_safetensors(folder / "model.safetensors", weights);
+  config_file.commit();
+}
+
+}  // namespace
+
+EncoderConfig load_encoder_config(const std::filesystem::path& folder) {
+  return ModelFolder("text::load_encoder_config", folder).config();
+}
+
+Encoder load_encoder(const std::filesystem::path& folder, const ModelOptions& options) {
+  const ModelFolder source("text::load_encoder", folder);
+  const StateDict weights = source.weights();
+  const bool with_pooler = std::ranges::any_of(
+      weights, [](const auto& entry) { return entry.first.ends_with("pooler.dense.weight"); });
+  return source.encoder(weights, with_pooler, options);
+}
+
+void save_encoder(const std::filesystem::path& folder, const Encoder& encoder) {
+  const StateDict weights = state_dict(encoder);
+  write_model_folder("text::save_encoder", folder, folder_config(encoder, "Model"), weights);
+}
+
+SequenceClassifier load_classifier(const std::filesystem::path& folder,
+                                   const ModelOptions& options) {
+  constexpr auto caller = "text::load_classifier";
+  const ModelFolder source(caller, folder);
+  const StateDict weights = source.weights();
+  const Family family = family_of(source.config());
+  const at::Tensor* head = weights.find(family.head + ".weight");
+  if (head == nullptr || head->dim() != 2 || head->size(1) != source.config().hidden_size) {
+    detail::fail(caller, detail::quote(folder.string()), " holds no trained head, ",
+                 detail::quote(family.head + ".weight"),
+                 ". To start one, give load_encoder's result to SequenceClassifier.");
+  }
+  const SequenceClassifierOptions labels = source.classifier_options(head->size(0));
+  SequenceClassifier classifier(source.encoder(weights, /*with_pooler=*/false, options), labels);
+  source.load(get_submodule(classifier, "pooler"), weights, family.pooler);
+  source.load(classifier->head, weights, family.head);
+  return classifier;
+}
+
+void save_classifier(const std::filesystem::path& folder, const SequenceClassifier& classifier) {
+  const StateDict own = state_dict(classifier);
+  const Family family = family_of(classifier->encoder()->config());
+  StateDict weights;
+  for (const auto& [name, tensor] : own) {
+    if (detail::is_within(name, "pooler")) {
+      weights.insert(family.pooler + name.substr(name.find('.')), tensor);
+    } else if (!detail::is_within(name, "head")) {
+      weights.insert(detail::join_path(family.body, name), tensor);
+    }
+  }
+  for (const std::string name : {".weight", ".bias"}) {
+    weights.insert(family.head + name, own.at("head" + name) / classifier->head->temperature());
+  }
+
+  Json config = folder_config(classifier->encoder(), "ForSequenceClassification");
+  config["problem_type"] = "single_label_classification";
+  if (const auto dropout = classifier->options().dropout) config["classifier_dropout"] = *dropout;
+  for (size_t index = 0; const auto& label : classifier->labels()) {
+    config["id2label"][std::to_string(index)] = label;
+    config["label2id"][label] = index++;
+  }
+  write_model_folder("text::save_classifier", folder, config, weights);
+}
+
+}  // namespace thaw::text

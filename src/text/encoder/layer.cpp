@@ -1,0 +1,72 @@
+#include "text/encoder/layer.h"
+
+#include "text/encoder/functions.h"
+
+namespace thaw::detail::encoder {
+
+SelfAttentionImpl::SelfAttentionImpl(const text::EncoderConfig& config)
+    : heads(config.num_attention_heads),
+      query(register_module("query", Linear(config.hidden_size, config.hidden_size))),
+      key(register_module("key", Linear(config.hidden_size, config.hidden_size))),
+      value(register_module("value", Linear(config.hidden_size, config.hidden_size))),
+      dropout(register_module("dropout", Dropout(config.attention_probs_dropout_prob))) {}
+
+at::Tensor SelfAttentionImpl::packed(const Packing& packing, const at::Tensor& x) {
+  const Projections projections{run_packed(query, packing, x), run_packed(key, packing, x),
+                                run_packed(value, packing, x), heads};
+  const Pass& pass = packing.pass();
+  if (!pass.output_attentions && !is_hooked(*dropout)) {
+    return attend(packing, projections, dropout->probability());
+  }
+  return attend_openly(packing, projections, [&](const at::Tensor& all, const at::Tensor& pairs) {
+    const bool idle = dropout->probability() == 0 && !is_hooked(*dropout);
+    at::Tensor kept = idle ? all : dropout->forward(all, Pass{.mask = pairs});
+    if (const auto output = pass.output.lock(); output && pass.output_attentions) {
+      output->attentions.push_back(kept);
+    }
+    return kept;
+  });
+}
+
+OutputImpl::OutputImpl(const text::EncoderConfig& config, int64_t in)
+    : dense(register_module("dense", Linear(in, config.hidden_size))),
+      norm(register_module("LayerNorm", LayerNorm(config))),
+      dropout(register_module("dropout", Dropout(config.hidden_dropout_prob))) {}
+
+at::Tensor OutputImpl::packed(const Packing& packing, const at::Tensor& x,
+                              const at::Tensor& residual) {
+  const at::Tensor update = run_packed(dropout, packing, run_packed(dense, packing, x));
+  return run_packed(norm, packing, update + residual);
+}
+
+AttentionImpl::AttentionImpl(const text::EncoderConfig& config)
+    : self(register_module("self", SelfAttention(config))),
+      output(register_module("output", Output(config, config.hidden_size))) {}
+
+at::Tensor AttentionImpl::packed(const Packing& packing, const at::Tensor& x) {
+  return run_packed(output, packing, run_packed(self, packing, x), x);
+}
+
+IntermediateImpl::IntermediateImpl(const text::EncoderConfig& config)
+    : dense(register_module("dense", Linear(config.hidden_size, config.intermediate_size))) {
+  if (config.hidden_act != "relu") {
+    gelu_form = config.hidden_act == "gelu" ? kernels::GeluForm::erf : kernels::GeluForm::tanh;
+  }
+}
+
+at::Tensor IntermediateImpl::packed(const Packing& packing, const at::Tensor& x) {
+  const at::Tensor y = run_packed(dense, packing, x);
+  return gelu_form ? gelu(y, *gelu_form) : y.relu();
+}
+
+LayerImpl::LayerImpl(const text::EncoderConfig& config)
+    : attention(register_module("attention", Attention(config))),
+      intermediate(register_module("intermediate", Intermediate(config))),
+      output(register_module("output", Output(config, config.intermediate_size))) {}
+
+at::Tensor LayerImpl::packed(const Packing& packing, const at::Tensor& x) {
+  const at::Tensor attended = run_packed(attention, packing, x);
+  return run_packed(output, packing, run_packed(intermediate, packing, attended), attended);
+}
+
+}  // namespace thaw::detail::encoder

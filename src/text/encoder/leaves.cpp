@@ -1,0 +1,53 @@
+#include "text/encoder/leaves.h"
+
+#include <utility>
+
+#include <ATen/ATen.h>
+
+#include "core/matmul.h"
+#include "core/messages.h"
+#include "text/encoder/functions.h"
+
+namespace thaw::detail::encoder {
+
+// The stock constructor fills its weights at random, which takes longer than loading them.
+LinearImpl::LinearImpl(int64_t in, int64_t out) : torch::nn::LinearImpl(1, 1) {
+  options.in_features(in).out_features(out);
+  weight.set_data(at::empty({out, in}));
+  bias.set_data(at::empty({out}));
+}
+
+at::Tensor LinearImpl::packed(const Packing& /*packing*/, const at::Tensor& x) {
+  // In eval mode a row's bits must not depend on its batch, so that they can be cached.
+  return linear(x, weight, bias, is_training() ? Route::fastest : Route::onednn);
+}
+
+LayerNormImpl::LayerNormImpl(const text::EncoderConfig& config)
+    : torch::nn::LayerNormImpl(
+          torch::nn::LayerNormOptions({config.hidden_size}).eps(config.layer_norm_eps)) {}
+
+at::Tensor LayerNormImpl::packed(const Packing& /*packing*/, const at::Tensor& x) {
+  return torch::nn::LayerNormImpl::forward(x);
+}
+
+at::Tensor DropoutImpl::packed(const Packing& /*packing*/, const at::Tensor& x) {
+  return dropout(x, probability());
+}
+
+EmbeddingImpl::EmbeddingImpl(std::string ids_name, int64_t rows, int64_t width,
+                             std::optional<int64_t> padding_index)
+    : torch::nn::EmbeddingImpl(torch::nn::EmbeddingOptions(rows, width)
+                                   .padding_idx(padding_index)
+                                   ._weight(at::empty({rows, width}))),
+      ids_name_(std::move(ids_name)) {}
+
+at::Tensor EmbeddingImpl::packed(const Packing& /*packing*/, const at::Tensor& ids) {
+  const at::Tensor outside = (ids < 0) | (ids >= weight.size(0));
+  if (outside.any().item<bool>()) {
+    fail("text::Encoder", ids_name_, " holds ", ids.masked_select(outside)[0].item<int64_t>(),
+         ", but the model takes 0 to ", weight.size(0) - 1);
+  }
+  return torch::nn::EmbeddingImpl::forward(ids);
+}
+
+}  // namespace thaw::detail::encoder

@@ -1,0 +1,76 @@
+// The children of the encoder. Padded tensors pass between them.
+#pragma once
+
+#include <vector>
+
+#include "text/encoder/layer.h"
+
+namespace thaw::detail::encoder {
+
+struct EmbeddingsImpl : torch::nn::Module {
+  explicit EmbeddingsImpl(const text::EncoderConfig& config);
+  /// `words` are ids [batch, length], or the vectors [batch, length, width] to use instead.
+  at::Tensor forward(const at::Tensor& words, const at::Tensor& types, const at::Tensor& positions,
+                     const Pass& pass) {
+    return run_padded(*this, pass, words, types, positions);
+  }
+  at::Tensor packed(const Packing& packing, const at::Tensor& words, const at::Tensor& types,
+                    const at::Tensor& positions);
+
+  Embedding word_table, position_table, type_table;
+  LayerNorm norm;
+  Dropout dropout;
+};
+THAW_MODULE(Embeddings);
+
+/// "encoder.layer": runs its children in turn.
+struct LayersImpl : torch::nn::Module {
+  explicit LayersImpl(const text::EncoderConfig& config);
+  at::Tensor forward(const at::Tensor& x, const Pass& pass);
+
+  std::vector<Layer> layers;
+};
+THAW_MODULE(Layers);
+
+/// "encoder", which is there for the sake of its name.
+struct StackImpl : torch::nn::Module {
+  explicit StackImpl(const text::EncoderConfig& config)
+      : layers(register_module("layer", Layers(config))) {}
+  at::Tensor forward(const at::Tensor& x, const Pass& pass) { return layers->forward(x, pass); }
+
+  Layers layers;
+};
+THAW_MODULE(Stack);
+
+/// tanh(dense(each row's first real token)), or zeros for a row that has none.
+struct PoolerImpl : torch::nn::Module {
+  explicit PoolerImpl(const text::EncoderConfig& config);
+  at::Tensor forward(const at::Tensor& x, const Pass& pass);
+
+  Linear dense;
+};
+THAW_MODULE(Pooler);
+
+}  // namespace thaw::detail::encoder
+
+namespace thaw::detail {
+
+struct EncoderParts {
+  /// On the CPU and uninitialised. `config` has been checked.
+  explicit EncoderParts(const text::EncoderConfig& config);
+
+  text::EncoderConfig config;
+  encoder::Embeddings embeddings;
+  encoder::Stack stack;
+  encoder::Pooler pooler{nullptr};
+};
+
+/// Draws the weights under `module` as transformers does, from the CPU's default generator.
+void initialize_like_bert(torch::nn::Module& module, double deviation);
+
+/// Gives `copy`, a module of the same shape, the values, dtypes, frozen state and modes of
+/// `original`, and its devices unless `device` is given.
+void finish_clone(const torch::nn::Module& original, torch::nn::Module& copy,
+                  const std::optional<at::Device>& device);
+
+}  // namespace thaw::detail

@@ -1,0 +1,101 @@
+#include <thaw/formats/safetensors.h>
+#include <thaw/text/encoder.h>
+#include <thaw/weights/load.h>
+
+#include "text/encoder_support.h"
+
+using namespace thaw::testing;
+using thaw::text::load_encoder;
+
+TEST_CASE("a saved encoder has the names and the config that transformers wrote") {
+  const std::string model = GENERATE("tiny-bert", "tiny-xlm-roberta");
+  auto encoder = load_encoder(tiny_model(model));
+  CHECK_FALSE(encoder->is_training());
+  const TempDir folder;
+  thaw::text::save_encoder(folder / "new", encoder);
+
+  const auto original = thaw::read_state_dict(tiny_model(model));
+  const auto saved = thaw::read_state_dict(folder / "new");
+  CHECK(saved.size() == original.size());
+  for (const auto& [name, tensor] : original) CHECK_SAME(saved.at(name), tensor);
+  const auto expected = nlohmann::json::parse(read_bytes(tiny_model(model) / "config.json"));
+  const auto config = nlohmann::json::parse(read_bytes(folder / "new/config.json"));
+  for (const auto& [key, value] : config.items()) CHECK(value == expected.at(key));
+  CHECK(thaw::text::load_encoder_config(folder / "new") == encoder->config());
+}
+
+TEST_CASE("a grown word table is used, and saved with its true size") {
+  auto encoder = load_encoder(tiny_model("tiny-bert"));
+  const auto table = encoder->word_embeddings()->weight;
+  const int64_t id = table.size(0);
+  table.set_data(torch::cat({table, table.narrow(0, 9, 1)}).detach());
+  const auto expected = encoder->forward({torch::full({1, 1}, 9)}).last_hidden_state;
+
+  const TempDir folder;
+  thaw::text::save_encoder(folder.path(), encoder);
+  auto loaded = load_encoder(folder.path());
+  CHECK(loaded->config().vocab_size == id + 1);
+  CHECK_SAME(encoder->forward({torch::full({1, 1}, id)}).last_hidden_state, expected);
+  CHECK_SAME(loaded->forward({torch::full({1, 1}, id)}).last_hidden_state, expected);
+}
+
+TEST_CASE("an old masked-language checkpoint loads as an encoder without a pooler") {
+  thaw::StateDict weights;
+  for (auto [name, tensor] : thaw::read_state_dict(tiny_model("tiny-bert"))) {
+    if (name.ends_with("LayerNorm.weight")) name.replace(name.size() - 6, 6, "gamma");
+    if (name.ends_with("LayerNorm.bias")) name.replace(name.size() - 4, 4, "beta");
+    if (!name.starts_with("pooler")) weights.insert("bert." + name, tensor.to(torch::kDouble));
+  }
+  weights.insert("bert.embeddings.position_ids", torch::arange(128).unsqueeze(0));
+  weights.insert("cls.predictions.bias", torch::zeros({239}));
+  const TempDir folder;
+  with_config(folder, "tiny-bert", {{"model_type", nullptr}, {"pad_token_id", nullptr}});
+  thaw::write_safetensors(folder / "model.safetensors", weights);
+
+  const auto output = load_encoder(folder.path())->forward(padded_input());
+  CHECK_FALSE(output.pooler_output.defined());
+  CHECK_SAME(output.last_hidden_state,
+             load_encoder(tiny_model("tiny-bert"))->forward(padded_input()).last_hidden_state);
+}
+
+TEST_CASE("an unsupported or broken config is refused by name") {
+  const auto [changes, message] = GENERATE(table<std::string, std::string>({
+      {R"({"model_type": "gpt2", "hidden_size": [1]})", R"(model_type "gpt2", which is not)"},
+      {R"({"model_type": null, "architectures": null})", R"(has no "model_type")"},
+      {R"({"is_decoder": true})", "is_decoder true, which is not supported"},
+      {R"({"add_cross_attention": true})", "add_cross_attention true"},
+      {R"({"position_embedding_type": "relative_key"})",
+       R"(position_embedding_type "relative_key)"},
+      {R"({"pruned_heads": {"0": [1]}})", "pruned_heads set"},
+      {R"({"quantization_config": {"bits": 4}})", "quantization_config set"},
+      {R"({"hidden_act": "swish"})", R"(hidden_act "swish")"},
+      {R"({"hidden_size": "32"})", "must be a whole number"},
+      {R"({"hidden_dropout_prob": 1.5})", "hidden_dropout_prob 1.5, which must be from 0 to 1"},
+      {R"({"pad_token_id": 239})", "pad_token_id 239"},
+      {R"({"num_hidden_layers": 1000000000})", "num_hidden_layers 1000000000"},
+      {R"({"vocab_size": 90000000})", "parameters, and they hold"},
+      {R"({"vocab_size": 240})", "word_embeddings.weight"},
+      {R"({"num_hidden_layers": 4})", R"(they lack "encoder.layer.3.)"},
+      {R"({"num_hidden_layers": 2})", R"(no place for "encoder.layer.2.)"},
+      {"[]", "is not a JSON object"},
+  }));
+  CAPTURE(changes);
+  const TempDir folder;
+  with_config(folder, "tiny-bert", nlohmann::json::parse(changes));
+  CHECK_THROWS_AS(load_encoder(folder.path()), thaw::Error);
+  CHECK_FAILS(load_encoder(folder.path()), message);
+  CHECK_FAILS(load_encoder(folder.path()), "config.json");
+}
+
+TEST_CASE("a model folder may be saved by hand, but must be whole") {
+  const TempDir folder;
+  CHECK_FAILS(load_encoder(folder / "bert-base-uncased"), "is not a folder");
+  CHECK_FAILS(load_encoder(folder.path()), "config.json");
+  const std::string config = read_bytes(tiny_model("tiny-bert") / "config.json");
+  folder.write("config.json", "\xEF\xBB\xBF// edited\r\n" + config);
+  CHECK(thaw::text::load_encoder_config(folder.path()).hidden_size == 32);
+  CHECK_THROWS_AS(load_encoder(folder.path()), thaw::Error);
+  thaw::write_safetensors(folder / "model.safetensors", {{"fc.weight", torch::ones({200, 200})}});
+  CHECK_THROWS_AS(load_encoder(folder.path()), thaw::LoadError);
+  CHECK_FAILS(load_encoder(tiny_model("tiny-bert"), {.dtype = torch::kLong}), "floating point");
+}
