@@ -9,12 +9,12 @@
 namespace thaw::detail {
 namespace {
 
-/// Named as in Python's pickletools.
+/// Python's pickletools describes them, mostly under these names.
 enum class Opcode : uint8_t {
   mark = '(',
   empty_tuple = ')',
   stop = '.',
-  pop = '0',
+  pop_top = '0',
   pop_mark = '1',
   dup = '2',
   binbytes = 'B',
@@ -91,7 +91,7 @@ class PickleMachine {
       case frame: take<uint64_t>(); return;
       case stop: finished_ = true; return;
       case mark: return marks_.push_back(stack_.size());
-      case pop: if (depth() == 0) pop_to_mark(); else this->pop(); return;
+      case pop_top: return discard();
       case pop_mark: pop_to_mark(); return;
       case dup: return stack_.push_back(top());
 
@@ -133,10 +133,10 @@ class PickleMachine {
       case global: return read_global();
       case stack_global: return push_global();
       case reduce: case newobj: return push_call();
-      case newobj_ex: this->pop(); return push_call();
+      case newobj_ex: pop(); return push_call();
       case obj: return push_old_style_instance();
       case build: return set_state();
-      case binpersid: return push({.kind = Kind::persistent, .target = this->pop()});
+      case binpersid: return push({.kind = Kind::persistent, .target = pop()});
     }
     // clang-format on
     broken("the unknown opcode ", static_cast<int>(opcode));
@@ -199,6 +199,12 @@ class PickleMachine {
     Items items = pop_many(depth());
     marks_.pop_back();
     return items;
+  }
+
+  /// Drops the top of the stack, which may be a mark.
+  void discard() {
+    if (depth() == 0 && !marks_.empty()) return marks_.pop_back();
+    pop();
   }
 
   void push(PyValue value) { stack_.push_back(&values_.emplace_back(std::move(value))); }

@@ -27,6 +27,20 @@ std::optional<std::string> scalar_text(const PyValue& value) {
   }
 }
 
+/// libtorch's pickle_save wraps its dicts and lists in a call that gives their type.
+const PyValue& without_type_tag(const PyValue& value) {
+  const bool tagged = value.kind == PyValue::Kind::call && !value.arguments->items.empty() &&
+                      value.global_name().starts_with("torch.jit._pickle.");
+  return tagged ? *value.arguments->items[0] : value;
+}
+
+/// The legacy form gives a module's class as the persistent id ("module", class, file, source).
+std::string class_name(const PyValue& object) {
+  if (object.target->kind != PyValue::Kind::persistent) return object.global_name();
+  const auto& fields = object.target->target->items;
+  return fields.size() > 1 ? fields[1]->global_name() : "";
+}
+
 /// The ends of a walk through dicts and lists.
 struct Leaves {
   struct Leaf {
@@ -64,7 +78,8 @@ class CheckpointWalker {
     text_left_ -= text_bytes;
   }
 
-  void visit(const std::string& name, const PyValue& value, size_t depth) {
+  void visit(const std::string& name, const PyValue& tagged, size_t depth) {
+    const PyValue& value = without_type_tag(tagged);
     if (depth > max_pickle_depth) {
       source_.fail("is nested more than ", max_pickle_depth, " levels deep, or contains itself.");
     }
@@ -101,7 +116,7 @@ class CheckpointWalker {
   }
 
   void visit_object(const std::string& name, const PyValue& object, size_t depth) {
-    const std::string type = object.global_name();
+    const std::string type = class_name(object);
     if (type == "collections.OrderedDict") {
       // Python 2 passes the items as a list of pairs.
       if (object.arguments->items.empty()) return;
@@ -133,9 +148,11 @@ class CheckpointWalker {
 std::string find_weights_key(const PyValue& root, const Leaves& leaves) {
   // A ParameterDict or a list under such a key is a part of the weights, not all of them.
   for (const char* key : {"state_dict", "model_state_dict", "model", "module", "net"}) {
-    const PyValue* value = root.find(key);
+    const PyValue* found = without_type_tag(root).find(key);
+    if (found == nullptr) continue;
+    const PyValue& value = without_type_tag(*found);
     const auto under_key = [&](const auto& leaf) { return is_within(leaf.name, key); };
-    if (value != nullptr && (value->keyed || value->global_name() == "collections.OrderedDict") &&
+    if ((value.keyed || value.global_name() == "collections.OrderedDict") &&
         std::ranges::any_of(leaves.tensors, under_key)) {
       return key;
     }

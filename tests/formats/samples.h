@@ -22,6 +22,15 @@ inline void check_same_tensors(const StateDict& actual, const StateDict& expecte
   }
 }
 
+/// A file that tests/reference/weights_files.py wrote.
+inline std::filesystem::path sample(const std::string& name) {
+  return fixture("weights_files") / name;
+}
+
+inline StateDict read_sample(const std::string& name, const ReadOptions& options = {}) {
+  return read_state_dict(sample(name), options);
+}
+
 inline std::string safetensors_bytes(const std::string& header, const std::string& data) {
   const uint64_t size = header.size();
   return std::string(reinterpret_cast<const char*>(&size), sizeof size) + header + data;

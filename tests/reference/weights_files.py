@@ -43,6 +43,12 @@ def save_legacy(value, name, **options):
     save(value, name, _use_new_zipfile_serialization=False, **options)
 
 
+def hide_source():
+    """The legacy form keeps the source and the path of each module's class."""
+    source = (["class Module: ..."], 0, "module.py")
+    return mock.patch("torch.serialization.get_source_lines_and_file", return_value=source)
+
+
 def save_expected(tensors, name):
     plain = {
         key: tensor.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
@@ -127,12 +133,13 @@ def write_model_files():
 
     for name, safe in [("shards", True), ("torch_shards", False)]:
         (OUT / name).mkdir()
-        save_torch_state_dict(dict(weights), OUT / name, max_shard_size=100, safe_serialization=safe)
+        save_torch_state_dict(
+            dict(weights), OUT / name, max_shard_size=100, safe_serialization=safe
+        )
 
     small = nn.Linear(1, 1)
     save(small, "whole_model.pt")
-    source = (["class Linear: ..."], 0, "linear.py")  # The legacy form keeps each class's source.
-    with mock.patch("torch.serialization.get_source_lines_and_file", return_value=source):
+    with hide_source():
         save_legacy({"model": small, "epoch": 1}, "whole_model_legacy.pt")
     with warnings.catch_warnings(action="ignore"):
         torch.jit.trace(small, torch.ones(1)).save(OUT / "script.pt")
@@ -141,9 +148,12 @@ def write_model_files():
 def write_other_objects():
     rows = torch.arange(6.0).view(2, 3)
     save(rows, "bare.pt")
+    save_legacy(rows, "bare_legacy.pt")
     save([rows, (rows + 1, {7: rows + 2})], "lists.pt")
     inner = nn.ParameterDict({"*": nn.Parameter(rows)})
     save({"string_to_param": inner, "name": "cat"}, "parameter_dict.pt")
+    with hide_source():
+        save_legacy({"string_to_param": inner, "name": "cat"}, "parameter_dict_legacy.pt")
     save(Shell(), "code.pt")
     save({"rows": rows, "extra": Shell()}, "code_beside_tensor.pt")
     (OUT / "plain.pkl").write_bytes(pickle.dumps({"rows": [1.0, 2.0], "name": "no tensors"}))
