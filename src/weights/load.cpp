@@ -1,3 +1,5 @@
+#include <set>
+
 #include <ATen/core/grad_mode.h>
 
 #include <thaw/core/tree.h>
@@ -5,6 +7,7 @@
 
 #include "core/messages.h"
 #include "core/paths.h"
+#include "formats/entries.h"
 #include "weights/hook_runner.h"
 #include "weights/names.h"
 #include "weights/plan.h"
@@ -117,10 +120,11 @@ LoadReport load_state_dict(const ModuleRef& model, const StateDict& weights,
 
   // These hooks see the new values, yet may throw or decide whether a strict load fails.
   std::vector<detail::TensorCopy> undo;
-  undo.reserve(plan.copies.size());
-  for (const auto& [target, _] : plan.copies) {
-    undo.push_back({target, target.to(target.options().device(at::kCPU), /*non_blocking=*/false,
-                                      /*copy=*/true)});
+  std::set<detail::ViewIdentity> seen;
+  for (const auto& [_, target] : targets) {
+    if (!detail::is_writable(target) || !seen.emplace(target).second) continue;
+    const auto on_cpu = target.options().device(at::kCPU);
+    undo.push_back({target, target.to(on_cpu, /*non_blocking=*/false, /*copy=*/true)});
   }
   try {
     copy_all(plan.copies);

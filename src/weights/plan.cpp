@@ -79,6 +79,8 @@ void detach_from_targets(std::vector<TensorCopy>& copies) {
 
 }  // namespace
 
+bool is_writable(const at::Tensor& target) { return find_problem(target, target).empty(); }
+
 LoadPlan plan_load(const StateDict& targets, const StateDict& weights, const StateDict& given,
                    const LoadOptions& options) {
   const auto is_excluded = [&](const std::string& name) {

@@ -21,6 +21,9 @@ struct LoadPlan {
   std::vector<std::string> problems;
 };
 
+/// Whether a load may copy into `target`.
+bool is_writable(const at::Tensor& target);
+
 /// `weights` are what the hooks made of `given`.
 LoadPlan plan_load(const StateDict& targets, const StateDict& weights, const StateDict& given,
                    const LoadOptions& options);
