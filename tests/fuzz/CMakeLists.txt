@@ -1,0 +1,50 @@
+# The fuzz targets run in two programs: test_fuzz, a quick seeded run in the ordinary suite, and
+# fuzz_parsers, which has libFuzzer and is built only by ./dev fuzz.
+if(NOT TARGET finetune_table)
+  set_target_properties(test_fuzz PROPERTIES EXCLUDE_FROM_ALL ON)
+  return()
+endif()
+
+add_library(fuzz_targets STATIC schedule.cpp table.cpp targets.cpp tokenizer.cpp weights.cpp)
+thaw_torch_target(fuzz_targets thaw_test_pch)
+target_include_directories(fuzz_targets PUBLIC .. ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(fuzz_targets PRIVATE
+  THAW_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+target_link_libraries(fuzz_targets PUBLIC thaw::text finetune_table nlohmann_json::nlohmann_json)
+target_link_libraries(test_fuzz PRIVATE fuzz_targets)
+
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  return()
+endif()
+
+# Only the parsers are compiled again, with the sanitizers. They come first in the program, so they
+# take the place of the ordinary build's, which supplies the rest.
+add_library(fuzz_instrumented OBJECT EXCLUDE_FROM_ALL)
+thaw_compile_settings(fuzz_instrumented)
+set_target_properties(fuzz_instrumented PROPERTIES UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(fuzz_instrumented PRIVATE -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS
+  -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+target_link_libraries(fuzz_instrumented PRIVATE fuzz_targets sentencepiece utf8proc::utf8proc)
+
+# instrument(GROUP PATTERN...): compiles these sources as one unit.
+function(instrument group)
+  foreach(pattern IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${pattern})
+    target_sources(fuzz_instrumented PRIVATE ${sources})
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
+instrument(core src/core/json.cpp src/core/files.cpp src/core/messages.cpp src/core/selector.cpp)
+instrument(formats src/formats/entries.cpp src/formats/folder.cpp src/formats/identify.cpp
+  src/formats/pickle.cpp src/formats/safetensors_reader.cpp src/formats/source.cpp
+  src/formats/torch_*.cpp src/formats/zip.cpp)
+instrument(schedule src/freeze/anatomy.cpp src/freeze/freezer.cpp src/freeze/modes.cpp
+  src/freeze/pla*.cpp src/freeze/schedule*.cpp)
+instrument(tokenizer src/text/tokenizer/*.cpp)
+instrument(table examples/finetune/table/*.cpp)
+
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL $<TARGET_OBJECTS:fuzz_instrumented> entry.cpp)
+thaw_compile_settings(fuzz_parsers)
+target_link_libraries(fuzz_parsers PRIVATE fuzz_targets sentencepiece utf8proc::utf8proc)
+target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer,address,undefined)

@@ -1,0 +1,93 @@
+// The target for the files of a tokenizer. An input is a whole folder: each file starts with a
+// separator and a digit that picks its name, and what precedes the first one is text to encode.
+#include <cstdlib>
+#include <fstream>
+
+#include <nlohmann/json.hpp>
+
+#include <thaw/core/error.h>
+#include <thaw/text/tokenizer.h>
+
+#include "fuzz/targets.h"
+
+namespace thaw::fuzz {
+namespace {
+
+constexpr std::string_view file_separator = "\n@@@";
+constexpr const char* tokenizer_files[] = {
+    "vocab.txt",   "sentencepiece.bpe.model", "tokenizer.json",   "tokenizer_config.json",
+    "config.json", "special_tokens_map.json", "added_tokens.json"};
+
+struct ScratchFolder {
+  ScratchFolder() {
+    std::string name = std::filesystem::temp_directory_path() / "thaw-fuzz-XXXXXX";
+    require(mkdtemp(name.data()) != nullptr, "a temporary folder can be made");
+    path = name;
+  }
+  ~ScratchFolder() { std::filesystem::remove_all(path); }
+
+  std::filesystem::path path;
+};
+
+/// Returns the text to encode.
+std::string_view unpack_folder(std::string_view bytes, const std::filesystem::path& folder) {
+  for (const char* name : tokenizer_files) std::filesystem::remove(folder / name);
+  for (size_t start; (start = bytes.rfind(file_separator)) != bytes.npos;) {
+    const auto file = bytes.substr(start + file_separator.size());
+    bytes = bytes.substr(0, start);
+    const size_t digit = file.empty() ? SIZE_MAX : static_cast<size_t>(file[0] - '0');
+    if (digit >= std::size(tokenizer_files)) continue;
+    std::ofstream(folder / tokenizer_files[digit], std::ios::binary) << file.substr(1);
+  }
+  return bytes;
+}
+
+bool run_tokenizer(std::string_view bytes) {
+  static const ScratchFolder folder;
+  const std::string_view text = unpack_folder(bytes, folder.path);
+  try {
+    const auto loaded = text::load_tokenizer(folder.path);
+    const auto ids = loaded->encode(text).ids;
+    for (const int64_t id : ids)
+      require(id >= 0 && id < loaded->size(), "ids are in the vocabulary");
+    loaded->decode(ids);
+    require(loaded->encode_pair(text, text, {.max_length = 9}).ids.size() <= 9,
+            "a pair is never longer than asked");
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::string pack_folder(std::initializer_list<std::pair<int, std::string>> files) {
+  std::string bytes = "Hello, playing sch\xC3\xB6n \xE4\xB8\xAD [MASK] <mask> <new> \xFF";
+  for (const auto& [digit, content] : files) {
+    bytes.append(file_separator).append(std::to_string(digit)).append(content);
+  }
+  return bytes;
+}
+
+std::vector<std::string> tokenizer_seeds() {
+  const auto compact = [](const char* name) {
+    return nlohmann::json::parse(fixture_bytes(name)).dump();
+  };
+  const std::string words = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nhello\nplay\n##ing\n,\n";
+  return {
+      pack_folder({{0, words},
+                   {3, R"({"do_lower_case":false,"model_max_length":16,"padding_side":"left",)"
+                       R"("added_tokens_decoder":{"9":{"content":"<new>","single_word":true}}})"},
+                   {4, R"({"model_type":"bert","max_position_embeddings":12})"}}),
+      pack_folder({{0, words},
+                   {5, R"({"unk_token":{"content":"[UNK]"},"additional_special_tokens":["<x>"]})"},
+                   {6, R"({"<new>":9})"}}),
+      pack_folder({{2, compact("models/tiny-bert/tokenizer.json")}}),
+      pack_folder({{2, compact("models/tiny-xlm-roberta/tokenizer.json")}}),
+      pack_folder({{1, fixture_bytes("models/tiny-xlm-roberta/sentencepiece.bpe.model")},
+                   {3, compact("models/tiny-xlm-roberta/tokenizer_config.json")}})};
+}
+
+}  // namespace
+
+const Target tokenizer{run_tokenizer, tokenizer_seeds};
+
+}  // namespace thaw::fuzz
