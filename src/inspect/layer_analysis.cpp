@@ -1,0 +1,195 @@
+#include <thaw/analysis/cka.h>
+#include <thaw/core/tree.h>
+#include <thaw/inspect/layer_analysis.h>
+#include <thaw/probe/probe.h>
+
+#include "analysis/ridge.h"
+#include "core/messages.h"
+#include "inspect/dry_run.h"
+
+namespace thaw {
+namespace {
+
+using detail::fail;
+
+at::Tensor average_positions(std::string_view caller, const at::Tensor& output,
+                             const at::Tensor& mask) {
+  if (output.dim() <= 2) return output;
+  const at::Tensor values = output.to(at::promote_types(output.scalar_type(), at::kFloat));
+  if (output.dim() > 3) return values.flatten(2).mean(2);
+  if (!mask.defined()) return values.mean(1);
+  if (mask.sizes() != output.sizes().slice(0, 2)) {
+    fail(caller, "the mask has shape ", mask.sizes(), " and the output ", output.sizes(), ".");
+  }
+  const at::Tensor real = mask.to(output.device(), at::kBool).unsqueeze(2);
+  return values.where(real, 0).sum(1).div(real.sum(1).clamp_min(1));
+}
+
+/// One layer's linear probe: it learns until the first batch is scored.
+class LayerProbe {
+ public:
+  void fit(const at::Tensor& features, const at::Tensor& labels) { sums_.add(features, labels); }
+
+  void score(const at::Tensor& features, const at::Tensor& labels,
+             const LinearProbeOptions& options) {
+    if (sums_.count() > 0) readout_ = std::exchange(sums_, {}).fit(options);
+    if (!readout_ || !labels.defined()) return;
+    if (!features.isfinite().all().item<bool>()) {
+      fail("LinearProbe", "the features hold a NaN or an infinity.");
+    }
+    correct_ += readout_->classify(features).eq(labels.to(features.device())).sum().item<int64_t>();
+    scored_ += labels.size(0);
+  }
+
+  std::optional<double> accuracy() const {
+    if (scored_ == 0) return std::nullopt;
+    return static_cast<double>(correct_) / static_cast<double>(scored_);
+  }
+
+ private:
+  LinearProbe sums_;
+  std::optional<LinearReadout> readout_;
+  int64_t correct_ = 0;
+  int64_t scored_ = 0;
+};
+
+struct AnalysedLayer {
+  int64_t features = 0;
+  LayerProbe probe;
+  LayerProbe reference_probe;
+  LinearCka cka;
+};
+
+/// Says in which layer a step failed, and with the caller that the user knows.
+void in_layer(std::string_view caller, const std::string& name, const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    fail(caller, "in ", detail::quote(name), ", ", message.substr(message.find(": ") + 2));
+  }
+}
+
+}  // namespace
+
+struct LayerAnalysis::State {
+  enum class Phase { none, fit, score };
+
+  ModuleRef model;
+  LayerAnalysisOptions options;
+  std::vector<std::string> names;
+  std::vector<AnalysedLayer> layers;
+  Phase phase = Phase::none;
+  bool phase_has_reference = false;
+
+  void check(std::string_view caller, Phase next, const LayerBatch& batch) const {
+    const at::Tensor& labels = batch.labels;
+    const bool has_reference = batch.reference_forward != nullptr;
+    if (next < phase) fail(caller, "scoring has begun, so the probes are already solved.");
+    if (!batch.forward) fail(caller, "the batch has no forward.");
+    if (has_reference && !options.reference) {
+      fail(caller, "the batch has a reference_forward, but the analysis has no reference model.");
+    }
+    if (next == phase && has_reference != phase_has_reference) {
+      fail(caller, "give a reference_forward with every batch of a phase, or with none.");
+    }
+    if (labels.defined() &&
+        (labels.dim() != 1 || !at::isIntegralType(labels.scalar_type(), true))) {
+      fail(caller, "the labels are ", labels.scalar_type(), " of shape ", labels.sizes(),
+           ", not one class number for each example.");
+    }
+    if (next == Phase::fit && !labels.defined()) fail(caller, "the batch has no labels.");
+    if (next == Phase::score && !has_reference && (!labels.defined() || phase == Phase::none)) {
+      fail(caller, "there is nothing to score: an accuracy needs fit() and labels, and the CKA a ",
+           "reference_forward.");
+    }
+  }
+
+  /// [examples, features] for each layer of `source`.
+  Tensors capture(std::string_view caller, const ModuleRef& source,
+                  const std::function<void()>& forward, const LayerBatch& batch) const {
+    const auto pool = [&](const at::Tensor& output) {
+      return options.pool ? options.pool(output) : average_positions(caller, output, batch.mask);
+    };
+    Probe captures = probe(source, names, {.reduce = pool});
+    detail::dry_run(source, [&] { captures.run(forward); });
+    Tensors features;
+    for (const std::string& name : names) {
+      const at::Tensor& pooled = features.emplace_back(captures[name]);
+      if (pooled.dim() != 2 || (batch.labels.defined() && pooled.size(0) != batch.labels.size(0))) {
+        fail(caller, detail::quote(name), " pools to shape ", pooled.sizes(),
+             ", not [examples, features] with one row for each label.");
+      }
+    }
+    return features;
+  }
+
+  void add(std::string_view caller, Phase next, const LayerBatch& batch) {
+    check(caller, next, batch);
+    const bool has_reference = batch.reference_forward != nullptr;
+    const Tensors ours = capture(caller, model, batch.forward, batch);
+    const Tensors theirs = has_reference
+                               ? capture(caller, *options.reference, batch.reference_forward, batch)
+                               : Tensors();
+    std::vector<AnalysedLayer> updated = layers;  // Shares the sums, which are never edited.
+    for (size_t i = 0; i < updated.size(); ++i) {
+      AnalysedLayer& layer = updated[i];
+      layer.features = ours[i].size(1);
+      in_layer(caller, names[i], [&] {
+        if (next == Phase::fit) {
+          layer.probe.fit(ours[i], batch.labels);
+          if (has_reference) layer.reference_probe.fit(theirs[i], batch.labels);
+          return;
+        }
+        layer.probe.score(ours[i], batch.labels, options.probe);
+        if (!has_reference) return;
+        layer.reference_probe.score(theirs[i], batch.labels, options.probe);
+        layer.cka.add(ours[i], theirs[i]);
+      });
+    }
+    layers = std::move(updated);
+    phase = next;
+    phase_has_reference = has_reference;
+  }
+};
+
+LayerAnalysis::LayerAnalysis(const ModuleRef& model, const Selector& layers,
+                             LayerAnalysisOptions options) {
+  constexpr std::string_view caller = "LayerAnalysis";
+  detail::check_ridge_options(caller, options.probe);
+  std::vector<std::string> names;
+  for (const auto& [name, _] : select_modules(model, layers, caller)) names.push_back(name);
+  // A layer that is missing or out of reach is reported now, not after the first forward.
+  probe(model, names).remove();
+  if (options.reference) probe(*options.reference, names).remove();
+  state_ = std::make_unique<State>(
+      State{model, std::move(options), names, std::vector<AnalysedLayer>(names.size())});
+}
+
+LayerAnalysis::~LayerAnalysis() = default;
+LayerAnalysis::LayerAnalysis(LayerAnalysis&&) noexcept = default;
+LayerAnalysis& LayerAnalysis::operator=(LayerAnalysis&&) noexcept = default;
+
+void LayerAnalysis::fit(const LayerBatch& batch) {
+  state_->add("LayerAnalysis::fit", State::Phase::fit, batch);
+}
+
+void LayerAnalysis::score(const LayerBatch& batch) {
+  state_->add("LayerAnalysis::score", State::Phase::score, batch);
+}
+
+std::vector<LayerResult> LayerAnalysis::results() const {
+  std::vector<LayerResult> results;
+  for (size_t i = 0; i < state_->layers.size(); ++i) {
+    const AnalysedLayer& layer = state_->layers[i];
+    results.push_back(
+        {.name = state_->names[i],
+         .features = layer.features,
+         .accuracy = layer.probe.accuracy(),
+         .reference_accuracy = layer.reference_probe.accuracy(),
+         .cka = layer.cka.count() >= 2 ? std::optional(layer.cka.value()) : std::nullopt});
+  }
+  return results;
+}
+
+}  // namespace thaw

@@ -1,0 +1,177 @@
+#include <functional>
+#include <mutex>
+
+#include <thaw/inspect/nan_guard.h>
+
+#include "core/messages.h"
+#include "hooks/per_thread.h"
+#include "inspect/watch.h"
+
+namespace thaw {
+namespace {
+
+using detail::concat;
+using detail::describe_module;
+
+/// Such as "2 NaN and 1 infinite of 12 values". Empty if all is well.
+std::string count_spoilt(const at::Tensor& tensor, bool allow_negative_infinity) {
+  if (!tensor.defined() || tensor.layout() != at::kStrided || tensor.is_nested() ||
+      tensor.is_meta() || !(tensor.is_floating_point() || tensor.is_complex())) {
+    return "";
+  }
+  at::Tensor values = tensor.detach();
+  if (values.element_size() == 1) values = values.to(at::kFloat);  // float8 has no sum.
+  // A sum is much faster than a test of each value, and is finite only if they all are.
+  if (values.sum().isfinite().item<bool>()) return "";
+
+  const bool positive_only = allow_negative_infinity && !values.is_complex();
+  const auto nans = values.isnan().sum().item<int64_t>();
+  const auto infinities =
+      (positive_only ? values.isposinf() : values.isinf()).sum().item<int64_t>();
+  if (nans + infinities == 0) return "";
+  return concat(nans > 0 ? detail::with_commas(nans) + " NaN " : "",
+                nans > 0 && infinities > 0 ? "and " : "",
+                infinities > 0 ? detail::with_commas(infinities) + " infinite " : "", "of ",
+                detail::with_commas(values.numel()), " values");
+}
+
+/// Remembers the first fault. Hooks on tensors hold it weakly, since a graph may outlive the guard.
+class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
+ public:
+  explicit FaultFinder(NanGuardOptions options) : options_(std::move(options)) {}
+
+  std::optional<NanFault> fault() const {
+    const std::lock_guard lock(mutex_);
+    return fault_;
+  }
+
+  void reset() {
+    const std::lock_guard lock(mutex_);
+    fault_.reset();
+  }
+
+  void see_outputs(const Call& call, const Tensors& outputs) {
+    if (fault()) return;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::string subject =
+          concat(outputs.size() == 1 ? "the output" : concat("output ", i), " of ",
+                 describe_module(call.name()), " (", call.module_ref().type_name(), ")");
+      const std::string spoilt = count_spoilt(outputs[i], options_.allow_negative_infinity);
+      if (!spoilt.empty()) {
+        return report({.module = call.name(),
+                       .message = concat(subject, " has ", spoilt, ".", cause(call, outputs[i]))});
+      }
+      if (options_.gradients) follow_into_backward(call.name(), subject, outputs[i]);
+    }
+    last_output_.local() = describe_module(call.name());
+    exchange_last_gradient("the loss");
+  }
+
+ private:
+  std::string exchange_last_gradient(std::string subject) {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(last_gradient_, std::move(subject));
+  }
+
+  std::string cause(const Call& call, const at::Tensor& output) {
+    const ModuleRef& module = call.module_ref();
+    for (const StateDict& tensors : {named_parameters(module), named_buffers(module)}) {
+      for (const auto& [name, tensor] : tensors) {
+        const std::string spoilt = count_spoilt(tensor, options_.allow_negative_infinity);
+        if (!spoilt.empty()) return concat(" Its ", detail::quote(name), " has ", spoilt, ".");
+      }
+    }
+    for (size_t i = 0; i < call.inputs().size(); ++i) {
+      const std::string spoilt = count_spoilt(call.input(i), options_.allow_negative_infinity);
+      if (spoilt.empty()) continue;
+      const std::string& before = last_output_.local();
+      return concat(" Its input ", i,
+                    call.input(i).is_alias_of(output) ? " is the same memory, and may have had them"
+                                                      : " already had " + spoilt,
+                    ": look at the data and at the code before it.",
+                    before.empty() ? "" : " The last finite output was that of " + before + ".");
+    }
+    return " Its inputs and weights show no fault.";
+  }
+
+  void follow_into_backward(const std::string& module, const std::string& subject,
+                            const at::Tensor& output) {
+    // A hook on a leaf, such as a parameter that is returned as it is, would stay for good.
+    if (!output.defined() || !output.grad_fn()) return;
+    detail::watch_gradient(output,
+                           [weak = weak_from_this(), module, subject](const at::Tensor& gradient) {
+                             if (const auto finder = weak.lock())
+                               finder->see_gradient(module, subject, gradient);
+                             return gradient;
+                           });
+  }
+
+  void see_gradient(const std::string& module, const std::string& subject,
+                    const at::Tensor& gradient) {
+    if (fault()) return;
+    const std::string above = exchange_last_gradient(subject);
+    const std::string spoilt = count_spoilt(gradient, false);
+    if (spoilt.empty()) return;
+    report({.module = module,
+            .in_gradient = true,
+            .message =
+                concat("the gradient of ", subject, " has ", spoilt,
+                       ". It arose in the backward of what lies between there and ", above, ".")});
+  }
+
+  void report(const NanFault& fault) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (fault_) return;
+      fault_ = fault;
+    }
+    last_output_.local().clear();
+    detail::log(LogLevel::warning, fault.message);
+  }
+
+  const NanGuardOptions options_;
+  mutable std::mutex mutex_;
+  std::optional<NanFault> fault_;
+  // What was last found finite, for messages. An accelerator's backward has a thread of its own.
+  detail::PerThread<std::string> last_output_;
+  std::string last_gradient_;
+};
+
+}  // namespace
+
+struct NanGuard::State {
+  std::shared_ptr<FaultFinder> finder;
+  std::vector<detail::Attachment> hooks;
+};
+
+NanGuard::NanGuard(const ModuleRef& model, const NanGuardOptions& options)
+    : state_(std::make_unique<State>()) {
+  state_->finder = std::make_shared<FaultFinder>(options);
+  state_->hooks =
+      detail::watch_outputs("NanGuard", model, select_modules(model, options.modules, "NanGuard"),
+                            std::bind_front(&FaultFinder::see_outputs, state_->finder));
+  if (state_->hooks.empty()) {
+    detail::fail("NanGuard", "hooks reach none of the modules that ",
+                 detail::quote(options.modules.text()),
+                 " selects. Declare them with THAW_MODULE, or use their thaw::nn twins.");
+  }
+}
+
+NanGuard::NanGuard(NanGuard&&) noexcept = default;
+NanGuard& NanGuard::operator=(NanGuard&&) noexcept = default;
+NanGuard::~NanGuard() = default;
+
+NanGuard::State& NanGuard::state() const {
+  if (!state_) detail::fail("NanGuard", "this guard has been moved from.");
+  return *state_;
+}
+
+std::optional<NanFault> NanGuard::fault() const { return state().finder->fault(); }
+
+void NanGuard::check() const {
+  if (const auto found = fault()) detail::fail("NanGuard", found->message);
+}
+
+void NanGuard::reset() { state().finder->reset(); }
+
+}  // namespace thaw
