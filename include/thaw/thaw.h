@@ -1,0 +1,44 @@
+// All of the target thaw::thaw, except for thaw/analysis/eigen.h, which brings in Eigen.
+// Tokenizers and encoders are in thaw/text.h.
+#pragma once
+
+#include <thaw/analysis/cka.h>
+#include <thaw/analysis/linear_probe.h>
+#include <thaw/analysis/statistics.h>
+#include <thaw/core/autocast.h>
+#include <thaw/core/device.h>
+#include <thaw/core/error.h>
+#include <thaw/core/log.h>
+#include <thaw/core/module_ref.h>
+#include <thaw/core/selector.h>
+#include <thaw/core/state_dict.h>
+#include <thaw/core/tree.h>
+#include <thaw/formats/loadable.h>
+#include <thaw/formats/read.h>
+#include <thaw/formats/safetensors.h>
+#include <thaw/freeze/cache.h>
+#include <thaw/freeze/freezer.h>
+#include <thaw/freeze/schedule.h>
+#include <thaw/hooks/hookable.h>
+#include <thaw/hooks/hooks.h>
+#include <thaw/hooks/nn.h>
+#include <thaw/hooks/tensors.h>
+#include <thaw/inspect/layer_analysis.h>
+#include <thaw/inspect/nan_guard.h>
+#include <thaw/inspect/summary.h>
+#include <thaw/probe/probe.h>
+#include <thaw/random/state.h>
+#include <thaw/random/tracker.h>
+#include <thaw/softmax/calibration.h>
+#include <thaw/softmax/cross_entropy.h>
+#include <thaw/softmax/head.h>
+#include <thaw/softmax/softmax.h>
+#include <thaw/softmax/temperature.h>
+#include <thaw/train/adamw.h>
+#include <thaw/train/checkpoint.h>
+#include <thaw/train/lr_schedule.h>
+#include <thaw/train/parameter_groups.h>
+#include <thaw/train/ranks.h>
+#include <thaw/train/sampler.h>
+#include <thaw/weights/hooks.h>
+#include <thaw/weights/load.h>
