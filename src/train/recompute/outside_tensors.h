@@ -1,0 +1,51 @@
+// The tensors that some code used but did not make: its inputs, parameters and buffers.
+//
+// They are found by watching the code's ops, so that a lambda needs no list of what it captures.
+#pragma once
+
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
+
+namespace thaw::detail {
+
+class OutsideTensors {
+ public:
+  /// Writing to an outside tensor that is on the autograd graph is an error.
+  static OutsideTensors watch(c10::function_ref<void()> code);
+
+  /// Runs `code` with the written tensors as they were at first, then puts back what they hold now.
+  /// It is an error if one that was only read has changed.
+  void replay(c10::function_ref<void()> code) const;
+
+ private:
+  class Watcher;
+
+  /// A tensor's count of in-place changes, and its value at one moment.
+  struct Version {
+    explicit Version(const at::Tensor& tensor);
+
+    c10::VariableVersion counter;
+    uint32_t count;
+  };
+
+  struct Read {
+    Version version;
+    at::DimVector shape;
+  };
+
+  struct Backup {
+    Backup(const at::Tensor& tensor, Version version);
+    void restore() const;
+
+    Version version;
+    at::Tensor memory;  // The tensor's, but writing through it counts as no change.
+    at::Tensor value;
+  };
+
+  std::vector<Read> reads_;
+  std::vector<Backup> backups_;  // One from before each write.
+};
+
+}  // namespace thaw::detail
