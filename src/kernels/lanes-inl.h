@@ -94,9 +94,10 @@ HWY_INLINE T shift_of(const T* x, size_t count) {
   return hn::ReduceMax(tag, top);
 }
 
-/// exp(z) for z <= 0: exactly 1 at 0, exactly 0 at -inf, and NaN for NaN.
+/// exp(z) for z <= 0: exactly 1 at 0, exactly 0 at -inf, and NaN for NaN. A float is also 0 below
+/// `cutoff`, which by default is where it would turn denormal.
 template <class V>
-HWY_INLINE V exp_nonpositive(V z) {
+HWY_INLINE V exp_nonpositive(V z, float cutoff = -87) {
   const hn::DFromV<V> tag;
   if constexpr (std::is_same_v<hn::TFromV<V>, double>) {
     return hn::IfThenElse(hn::IsNaN(z), z, hn::Exp(tag, z));
@@ -116,7 +117,7 @@ HWY_INLINE V exp_nonpositive(V z) {
     two_to_f = hn::MulAdd(two_to_f, f, splat(2.40226485e-01F));
     two_to_f = hn::MulAdd(two_to_f, f, splat(6.93147206e-01F));
     two_to_f = hn::MulAdd(two_to_f, f, splat(1.0F));
-    return hn::IfThenZeroElse(hn::Lt(z, splat(-87.0F)), hn::Mul(two_to_f, two_to_n));
+    return hn::IfThenZeroElse(hn::Lt(z, splat(cutoff)), hn::Mul(two_to_f, two_to_n));
   }
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/targets.h"
 #define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
 #include <hwy/foreach_target.h>
+#include <hwy/cache_control.h>
 #include "kernels/lanes-inl.h"
 // clang-format on
 
@@ -14,14 +15,31 @@ HWY_BEFORE_NAMESPACE();
 namespace thaw::kernels::HWY_NAMESPACE {
 namespace {
 
-// Each pass over a row waits for the reduction of the pass before. Narrow rows therefore take each
-// pass in groups, small enough for the first-level cache, whose waits the processor can overlap.
-constexpr size_t max_group = 16;
+constexpr size_t max_group = 8;
 
-size_t group_size(size_t classes) { return std::clamp<size_t>(2048 / classes, 1, max_group); }
+/// Each pass over a row waits for the reduction of the pass before. Narrow rows therefore take each
+/// pass in groups, whose waits the processor can overlap. A pass that works from the cache leaves
+/// memory idle, so it prefetches for the next group.
+struct Group {
+  size_t rows;
+  size_t classes;
+  size_t ahead;  ///< how far ahead to prefetch
+};
+
+template <class T, class Body>
+HWY_INLINE void for_each_group(const Distributions<T>& shape, const Body& body) {
+  const size_t size = std::clamp<size_t>(512 / shape.classes, 1, max_group);
+  const bool two_fit_in_cache = shape.classes * sizeof(T) <= size_t{128} << 10;
+  for (size_t row = 0; row < shape.count; row += size) {
+    const size_t rows = std::min(size, shape.count - row);
+    const size_t next_rows = two_fit_in_cache ? std::min(size, shape.count - row - rows) : 0;
+    body(Group{rows, shape.classes, next_rows * shape.classes}, row * shape.classes);
+  }
+}
 
 template <class T, bool log>
-HWY_FLATTEN void forward_group(size_t rows, size_t classes, T scale, const T* x, T* y) {
+HWY_FLATTEN void forward_group(Group group, T scale, const T* x, T* y) {
+  const size_t rows = group.rows, classes = group.classes;
   std::array<T, max_group> shifts;
   std::array<T, max_group> sums;
   const auto z = [&](size_t row, auto slot) HWY_ATTR {
@@ -32,6 +50,8 @@ HWY_FLATTEN void forward_group(size_t rows, size_t classes, T scale, const T* x,
   for (size_t row = 0; row < rows; ++row) shifts[row] = shift_of(x + row * classes, classes);
   for (size_t row = 0; row < rows; ++row) {
     sums[row] = sum_of<T>(classes, [&](auto slot) HWY_ATTR {
+      hwy::Prefetch(x + row * classes + slot.offset + group.ahead);
+      hwy::Prefetch(y + row * classes + slot.offset + group.ahead);
       const auto exps = exp_nonpositive(z(row, slot));
       if constexpr (!log) slot.store(exps, y + row * classes);
       return exps;
@@ -55,11 +75,12 @@ HWY_INLINE V gradient(V y, V dy, V sum) {
 }
 
 template <class T, bool log>
-HWY_FLATTEN void backward_group(size_t rows, size_t classes, T scale, const T* y, const T* dy,
-                                T* dx) {
+HWY_FLATTEN void backward_group(Group group, T scale, const T* y, const T* dy, T* dx) {
+  const size_t rows = group.rows, classes = group.classes;
   std::array<T, max_group> sums;
   for (size_t row = 0, at = 0; row < rows; ++row, at += classes) {
     sums[row] = sum_of<T>(classes, [&](auto slot) HWY_ATTR {
+      hwy::Prefetch(dx + at + slot.offset);
       return log ? slot.load(dy + at) : hn::Mul(slot.load(y + at), slot.load(dy + at));
     });
   }
@@ -70,6 +91,8 @@ HWY_FLATTEN void backward_group(size_t rows, size_t classes, T scale, const T* y
     }
     const auto sum = splat(sums[row]);
     for_each_slot<T>(0, classes, [&](auto slot) HWY_ATTR {
+      hwy::Prefetch(y + at + slot.offset + group.ahead);
+      hwy::Prefetch(dy + at + slot.offset + group.ahead);
       const auto unscaled = gradient<log>(slot.load(y + at), slot.load(dy + at), sum);
       slot.store(hn::Mul(unscaled, splat(scale)), dx + at);
     });
@@ -136,11 +159,8 @@ void forward(const Distributions<T>& shape, const T* x, T* y) {
     return;
   }
   const auto run = shape.log ? forward_group<T, true> : forward_group<T, false>;
-  const size_t group = group_size(shape.classes);
-  for (size_t row = 0; row < shape.count; row += group) {
-    const size_t at = row * shape.classes;
-    run(std::min(group, shape.count - row), shape.classes, shape.scale, x + at, y + at);
-  }
+  for_each_group(shape,
+                 [&](Group group, size_t at) HWY_ATTR { run(group, shape.scale, x + at, y + at); });
 }
 
 template <class T>
@@ -150,11 +170,8 @@ void backward(const Distributions<T>& shape, const T* y, const T* dy, T* dx) {
     return;
   }
   const auto run = shape.log ? backward_group<T, true> : backward_group<T, false>;
-  const size_t group = group_size(shape.classes);
-  for (size_t row = 0; row < shape.count; row += group) {
-    const size_t at = row * shape.classes;
-    run(std::min(group, shape.count - row), shape.classes, shape.scale, y + at, dy + at, dx + at);
-  }
+  for_each_group(shape, [&](Group group, size_t at)
+                            HWY_ATTR { run(group, shape.scale, y + at, dy + at, dx + at); });
 }
 
 }  // namespace
