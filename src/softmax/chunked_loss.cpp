@@ -9,55 +9,88 @@
 namespace thaw::detail {
 namespace {
 
-/// Chunks of one size, as large as the budget allows.
+/// Chunks of one size, as large as the budget allows. Products are fastest at multiples of 32 rows.
 int64_t rows_per_chunk(int64_t rows, int64_t row_bytes) {
+  const auto divide_up = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
   const int64_t most = std::max<int64_t>(chunk_bytes() / row_bytes, 1);
-  const int64_t chunks = std::max<int64_t>((rows + most - 1) / most, 1);
-  return (rows + chunks - 1) / chunks;
+  if (rows <= most) return rows;
+  const int64_t unit = most < 64 ? 1 : 32;
+  const int64_t chunks = divide_up(rows, most / unit * unit);
+  return divide_up(rows, chunks * unit) * unit;
 }
 
-at::Tensor zeros_for_writing(at::IntArrayRef shape, const at::TensorOptions& options) {
-  return empty_for_writing(shape, options).zero_();
+/// On the CPU a product takes a block of classes at a time. Its library packs or copies operands,
+/// and would otherwise need as much memory again as the chunk or the weight.
+template <class Body>
+void for_each_class_block(const at::Tensor& weight, const Body& body) {
+  const int64_t classes = weight.size(0);
+  const int64_t width = weight.is_cpu() ? 4096 : classes;
+  for (int64_t first = 0; first < classes; first += width) {
+    body(first, std::min(width, classes - first));
+  }
+}
+
+void write_logits(const at::Tensor& logits, const at::Tensor& x, const LinearLayer& layer) {
+  for_each_class_block(layer.weight, [&](int64_t first, int64_t count) {
+    const at::Tensor weight = layer.weight.narrow(0, first, count).to(layer.dtype);
+    const at::Tensor bias =
+        layer.bias.defined() ? layer.bias.narrow(0, first, count).to(layer.dtype) : layer.bias;
+    write_linear_output(logits.narrow(1, first, count), x, weight, bias);
+  });
+}
+
+/// Adds a chunk's share to each of `sums` that is defined. `sums.x` has the chunk's rows.
+void add_gradients(const PerOperand<at::Tensor>& sums, const RowLosses& chunk, const at::Tensor& x,
+                   const LinearLayer& layer) {
+  if (sums.temperature.defined()) sums.temperature.add_(chunk.d_temperature);
+  for_each_class_block(layer.weight, [&](int64_t first, int64_t count) {
+    const at::Tensor exact = chunk.d_logits.narrow(1, first, count);
+    if (sums.bias.defined()) sums.bias.narrow(0, first, count).add_(exact.sum(0));
+    const at::Tensor d_logits = exact.to(layer.dtype);
+    if (sums.x.defined()) {
+      const at::Tensor weight = layer.weight.narrow(0, first, count).to(layer.dtype);
+      sums.x.add_(linear_input_gradient(d_logits, weight));
+    }
+    if (sums.weight.defined()) {
+      add_linear_weight_gradient(sums.weight.narrow(0, first, count), d_logits, x);
+    }
+  });
 }
 
 }  // namespace
 
 int64_t& chunk_bytes() {
-  thread_local int64_t bytes = 50'000'000;
+  thread_local int64_t bytes = 36'000'000;
   return bytes;
 }
 
 ChunkedLoss chunked_loss(const LinearLayer& layer, const Objective& objective,
                          const at::Tensor& d_losses, PerOperand<bool> wanted) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const at::TensorOptions sums = layer.x.options().dtype(math_dtype(layer.x));
+  const at::TensorOptions exact = layer.x.options().dtype(math_dtype(layer.x));
   const int64_t classes = layer.weight.size(0);
-  ChunkedLoss result{.losses = at::zeros(layer.x.size(0), sums)};
+  ChunkedLoss result{.losses = at::zeros(layer.x.size(0), exact)};
   auto& gradients = result.gradients;
-  if (wanted.x) gradients.x = zeros_for_writing(layer.x.sizes(), sums);
-  if (wanted.weight) gradients.weight = zeros_for_writing(layer.weight.sizes(), sums);
+  if (wanted.x) gradients.x = empty_for_writing(layer.x.sizes(), exact).zero_();
+  if (wanted.weight) gradients.weight = empty_for_writing(layer.weight.sizes(), exact).zero_();
   if (wanted.temperature) gradients.temperature = at::zeros({}, at::kDouble);
-  if (wanted.bias) gradients.bias = at::zeros(classes, sums);
+  if (wanted.bias) gradients.bias = at::zeros(classes, exact);
 
   // Ignored rows never reach a product.
   const at::Tensor counted = objective.soft()
-                                 ? at::arange(layer.x.size(0), sums.dtype(at::kLong))
+                                 ? at::arange(layer.x.size(0), exact.dtype(at::kLong))
                                  : (objective.targets != objective.ignore_index).nonzero().view(-1);
-  const at::Tensor weight = layer.weight.to(layer.dtype);
-  const at::Tensor bias = layer.bias.defined() ? layer.bias.to(layer.dtype) : layer.bias;
+  const int64_t row_width = classes + 3 * layer.x.size(1);  // the logits, x, and dx twice
   const int64_t step =
-      rows_per_chunk(counted.numel(), classes * static_cast<int64_t>(sums.dtype().itemsize()));
-  const at::Tensor buffer = empty_for_writing({step, classes}, weight.options());
+      rows_per_chunk(counted.numel(), row_width * static_cast<int64_t>(exact.dtype().itemsize()));
+  const at::Tensor buffer = empty_for_writing({step, classes}, exact);
 
   for (int64_t begin = 0; begin < counted.numel(); begin += step) {
     const at::Tensor rows = counted.slice(0, begin, begin + step);
     const at::Tensor x = layer.x.index_select(0, rows).to(layer.dtype);
-    at::Tensor logits = buffer.slice(0, 0, rows.numel());
-    if (bias.defined()) {
-      at::addmm_out(logits, bias, x, weight.t());
-    } else {
-      at::mm_out(logits, x, weight.t());
-    }
+    const at::Tensor logits = buffer.slice(0, 0, rows.numel());
+    write_logits(logits, x, layer);
+
     Objective part = objective;
     part.targets = objective.soft() ? objective.targets.slice(0, begin, begin + step)
                                     : objective.targets.index_select(0, rows);
@@ -67,13 +100,12 @@ ChunkedLoss chunked_loss(const LinearLayer& layer, const Objective& objective,
                     .temperature = wanted.temperature,
                     .may_overwrite_logits = true});
     result.losses.index_copy_(0, rows, chunk.losses);
-    if (wanted.temperature) gradients.temperature += chunk.d_temperature;
-    if (wanted.bias) gradients.bias += chunk.d_logits.sum(0);
-    if (!wanted.x && !wanted.weight) continue;
-    const at::Tensor d_logits = chunk.d_logits.to(layer.dtype);
-    if (wanted.x)
-      gradients.x.index_copy_(0, rows, linear_input_gradient(d_logits, weight).to(sums));
-    if (wanted.weight) add_linear_weight_gradient(gradients.weight, d_logits, x);
+    if (!d_losses.defined()) continue;
+
+    PerOperand<at::Tensor> sums = gradients;
+    if (wanted.x) sums.x = at::zeros(x.sizes(), exact);
+    add_gradients(sums, chunk, x, layer);
+    if (wanted.x) gradients.x.index_copy_(0, rows, sums.x);
   }
   return result;
 }

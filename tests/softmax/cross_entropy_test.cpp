@@ -79,6 +79,18 @@ TEST_CASE_METHOD(BothPaths, "both cross-entropies match libtorch for every mix o
   }
 }
 
+TEST_CASE_METHOD(BothPaths, "linear_cross_entropy joins chunks of rows and blocks of classes") {
+  thaw::detail::chunk_bytes() = 2'500'000;
+  Problem problem(torch::kFloat32);
+  problem.x = leaf(torch::randn({1, 150, 5}));
+  problem.weight = leaf(torch::randn({9001, 5}));
+  problem.bias = leaf(torch::randn({9001}));
+  const auto labels = torch::randint(9001, {1, 150}, torch::kLong);
+  labels[0].slice(0, 0, 150, 20) = -100;
+  CHECK_CLOSE(problem.outcome(problem.loss(true, labels)),
+              problem.outcome(problem.reference(labels)), 2e-6);
+}
+
 TEST_CASE_METHOD(BothPaths, "both cross-entropies have second derivatives") {
   const auto reduction = GENERATE(Reduction::mean, Reduction::none);
   const auto labels = torch::tensor({2, -100, 0});
