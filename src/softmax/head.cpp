@@ -7,8 +7,10 @@
 #include <thaw/softmax/head.h>
 #include <thaw/softmax/softmax.h>
 
+#include "core/autocast_state.h"
 #include "core/matmul.h"
 #include "core/messages.h"
+#include "softmax/backend.h"
 #include "softmax/checks.h"
 
 namespace thaw {
@@ -45,17 +47,30 @@ int64_t classes_of_sample(const at::Tensor& y) {
   return y.max().item<int64_t>() + 1;
 }
 
+at::TensorOptions placement_of_sample(const at::Tensor& x) {
+  detail::check_floats(head_name, "the sample input", x);
+  // Under autocast an activation is of half precision although the weights around it are not.
+  return detail::autocast_dtype(x.device().type()) ? x.options().dtype(detail::math_dtype(x))
+                                                   : x.options();
+}
+
 }  // namespace
 
 SoftmaxHeadImpl::SoftmaxHeadImpl(int64_t in_features, int64_t classes, SoftmaxHeadOptions options)
-    : options(std::move(options)), in_features_(in_features), classes_(classes) {
-  SoftmaxHeadImpl::reset();
-}
+    : SoftmaxHeadImpl(in_features, classes, current_device(), std::move(options)) {}
 
 SoftmaxHeadImpl::SoftmaxHeadImpl(const at::Tensor& x, const at::Tensor& y,
                                  SoftmaxHeadOptions options)
-    : SoftmaxHeadImpl(width_of_sample(x), classes_of_sample(y), std::move(options)) {
-  SoftmaxHeadImpl::to(x.device());
+    : SoftmaxHeadImpl(width_of_sample(x), classes_of_sample(y), placement_of_sample(x),
+                      std::move(options)) {}
+
+SoftmaxHeadImpl::SoftmaxHeadImpl(int64_t in_features, int64_t classes, at::TensorOptions placement,
+                                 SoftmaxHeadOptions options)
+    : options(std::move(options)),
+      in_features_(in_features),
+      classes_(classes),
+      placement_(placement) {
+  SoftmaxHeadImpl::reset();
 }
 
 void SoftmaxHeadImpl::reset() {
@@ -65,8 +80,8 @@ void SoftmaxHeadImpl::reset() {
   }
   detail::check_temperature(head_name, options.temperature);
   const at::NoGradGuard no_grad;
-  const auto make = [](at::IntArrayRef shape, const SoftmaxHeadOptions::Initializer& initialize) {
-    at::Tensor tensor = at::zeros(shape, current_device());
+  const auto make = [&](at::IntArrayRef shape, const SoftmaxHeadOptions::Initializer& initialize) {
+    at::Tensor tensor = at::zeros(shape, placement_);
     if (initialize) initialize(tensor);
     return tensor;
   };

@@ -2,6 +2,7 @@
 #include <thaw/core/error.h>
 #include <thaw/formats/read.h>
 #include <thaw/formats/safetensors.h>
+#include <thaw/freeze/freezer.h>
 #include <thaw/hooks/hooks.h>
 #include <thaw/softmax/head.h>
 #include <thaw/weights/load.h>
@@ -68,6 +69,8 @@ TEST_CASE("a new head is zero, and sized by numbers or by samples") {
   CHECK(from_labels->named_parameters().keys() == std::vector<std::string>{"weight"});
   CHECK_CLOSE(from_labels->loss(torch::ones({1, 4}), torch::tensor({0})),
               torch::tensor(std::log(7.0)), 1e-6);
+
+  CHECK(SoftmaxHead(randn64({2, 4}), randn64({2, 3}))->weight.scalar_type() == torch::kFloat64);
 
   CHECK_FAILS(SoftmaxHead(4, 0), "at least one input feature and one class");
   CHECK_FAILS(SoftmaxHead(torch::ones({2, 4}), torch::Tensor()), "the sample targets");
@@ -152,9 +155,11 @@ TEST_CASE("folding the temperature keeps the probabilities") {
 }
 
 TEST_CASE("a frozen head can be hooked, and passes gradients down under autocast") {
-  auto head = random_head({.temperature = 2});
-  for (auto& parameter : head->parameters()) parameter.set_requires_grad(false);
+  auto head = random_head({.temperature = 2, .normalize_outputs = false});
   torch::nn::Sequential model({{"head", head}});
+  thaw::Freezer freezer(model, thaw::FreezeSchedule::unfreeze_at({{"head", thaw::never}}));
+  freezer.apply(0);
+  REQUIRE_FALSE(head->weight.requires_grad());
   const auto x = leaf(torch::randn({2, 5}));
   const auto expected = (torch::linear(x, head->weight, head->bias) / 2).softmax(1) * 2;
 

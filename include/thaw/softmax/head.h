@@ -20,6 +20,7 @@ namespace thaw {
 
 struct SoftmaxHeadOptions {
   /// Fills a tensor in place: [](torch::Tensor w) { torch::nn::init::xavier_uniform_(w); }
+  /// The head keeps it, and clone() calls it again.
   using Initializer = std::function<void(at::Tensor)>;
 
   double temperature = 1.0;  ///< the one to start with
@@ -36,8 +37,8 @@ class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>, p
  public:
   /// On current_device().
   SoftmaxHeadImpl(int64_t in_features, int64_t classes, SoftmaxHeadOptions options = {});
-  /// Sized from samples, on the device of `x` [..., in]. `y` is probabilities [..., classes], or
-  /// integer labels among which the last class must occur.
+  /// Sized from samples, with the device and dtype of `x` [..., in]. `y` is probabilities [...,
+  /// classes], or integer labels among which the last class must occur.
   SoftmaxHeadImpl(const at::Tensor& x, const at::Tensor& y, SoftmaxHeadOptions options = {});
 
   /// The probabilities [..., classes] for `x` [..., in].
@@ -74,8 +75,12 @@ class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>, p
   at::Tensor bias;    ///< [classes], or undefined
 
  private:
+  SoftmaxHeadImpl(int64_t in_features, int64_t classes, at::TensorOptions placement,
+                  SoftmaxHeadOptions options);
+
   int64_t in_features_;
   int64_t classes_;
+  at::TensorOptions placement_;
   at::Tensor temperature_;
 };
 
