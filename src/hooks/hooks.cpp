@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <set>
 
 #include <thaw/hooks/hooks.h>
@@ -56,13 +58,11 @@ HookHandle& HookHandle::operator=(HookHandle&& other) noexcept {
 
 void HookHandle::remove() {
   const auto attachments = std::exchange(attachments_, {});
-  for (const auto& attachment : attachments) {
-    if (attachment.needs_cast() && !attachment.has_fired() && std::uncaught_exceptions() == 0) {
-      detail::log(LogLevel::warning, "the hook on ", detail::describe_module(attachment.name()),
-                  " never ran.", attachment.blind_spot());
-      break;
-    }
-  }
+  // A bypassed hook fails in silence. Where only some never ran, the model more likely skips those.
+  if (attachments.empty() || !attachments[0].needs_cast() || std::uncaught_exceptions() > 0) return;
+  if (std::ranges::any_of(attachments, &detail::Attachment::has_fired)) return;
+  detail::log(LogLevel::warning, "the hook on ", detail::describe_module(attachments[0].name()),
+              " never ran.", attachments[0].blind_spot());
 }
 
 void HookHandle::check_fired() const {

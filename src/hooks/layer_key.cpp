@@ -10,18 +10,16 @@ namespace stock = torch::nn;
 using Kind = LayerKey::Kind;
 
 /// Other padding than zeros is applied before the convolution's operator sees the input.
-template <size_t Dimensions>
-std::vector<std::pair<int64_t, int64_t>> early_padding(
-    const stock::detail::ConvNdOptions<Dimensions>& options) {
+template <class Convolution>
+std::vector<std::pair<int64_t, int64_t>> early_padding(const Convolution& layer) {
+  struct Protected : Convolution {
+    using Convolution::_reversed_padding_repeated_twice;
+  };
   std::vector<std::pair<int64_t, int64_t>> padding;
-  if (std::holds_alternative<torch::enumtype::kZeros>(options.padding_mode())) return padding;
-  for (size_t d = 0; d < Dimensions; ++d) {
-    if (const auto* given = std::get_if<torch::ExpandingArray<Dimensions>>(&options.padding())) {
-      padding.emplace_back((**given)[d], (**given)[d]);
-    } else if (std::holds_alternative<torch::enumtype::kSame>(options.padding())) {
-      const int64_t total = (*options.dilation())[d] * ((*options.kernel_size())[d] - 1);
-      padding.emplace_back(total / 2, total - total / 2);
-    }
+  if (std::holds_alternative<torch::enumtype::kZeros>(layer.options.padding_mode())) return padding;
+  const auto& reversed = layer.*&Protected::_reversed_padding_repeated_twice;
+  for (size_t end = reversed.size(); end >= 2; end -= 2) {
+    padding.emplace_back(reversed[end - 2], reversed[end - 1]);
   }
   return padding;
 }
@@ -35,7 +33,7 @@ std::optional<LayerKey> key_if_exactly(stock::Module& module) {
   if constexpr (requires { layer.running_mean; }) {
     if (!key.weight.defined()) key.weight = layer.running_mean;
   }
-  if constexpr (LayerKind == Kind::convolution) key.padding = early_padding(layer.options);
+  if constexpr (LayerKind == Kind::convolution) key.padding = early_padding(layer);
   return key.weight.defined() ? std::optional(key) : std::nullopt;
 }
 
