@@ -161,6 +161,15 @@ TEST_CASE("a saved tokenizer loads as it was, also under a prefix", "[tokenizer]
   }
 }
 
+TEST_CASE("a lone tokenizer.json says which tokens frame a text", "[tokenizer]") {
+  const Tokenizer tokenizer =
+      tiny_tokenizer("tiny-bert", {.special_tokens = {.cls = "<c>", .sep = "<e>", .unk = "<?>"}});
+  const TempDir folder;
+  tokenizer.save(folder.path());
+  const auto lone = folder.write("lone.json", read_bytes(folder / "tokenizer.json"));
+  CHECK(load_tokenizer(lone)->encode("a ☃").ids == tokenizer.encode("a ☃").ids);
+}
+
 TEST_CASE("another kind of tokenizer is refused by name", "[tokenizer]") {
   const auto with_config = [](const std::string& name, const std::string& settings) {
     return load_beside(name, {{"tokenizer_config.json", settings}});

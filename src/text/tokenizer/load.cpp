@@ -64,15 +64,28 @@ JsonValue special_setting(const TokenizerFolder& folder, const std::string& key)
   return is_old && folder.special_tokens[key] ? folder.special_tokens[key] : folder.config[key];
 }
 
+/// Those that tokenizer.json uses, else the family's.
+text::SpecialTokens default_special_tokens(const JsonValue& description, bool is_bert) {
+  auto tokens = is_bert ? text::SpecialTokens{"[CLS]", "[SEP]", "[PAD]", "[UNK]", "[MASK]"}
+                        : text::SpecialTokens{"<s>", "</s>", "<pad>", "<unk>", "<mask>"};
+  if (const auto frame = description["post_processor"]["pair"].elements(); !frame.empty()) {
+    tokens.cls = frame.front()["SpecialToken"]["id"].text().value_or(tokens.cls);
+    tokens.sep = frame.back()["SpecialToken"]["id"].text().value_or(tokens.sep);
+  }
+  tokens.unk = description["model"]["unk_token"].text().value_or(tokens.unk);
+  return tokens;
+}
+
 text::SpecialTokens read_special_tokens(const TokenizerFolder& folder, bool is_bert) {
-  const auto read = [&](const std::string& key, const char* of_bert, const char* of_xlm_roberta) {
-    return token_text(special_setting(folder, key)).value_or(is_bert ? of_bert : of_xlm_roberta);
+  const text::SpecialTokens defaults = default_special_tokens(folder.description, is_bert);
+  const auto read = [&](const std::string& key, const std::string& fallback) {
+    return token_text(special_setting(folder, key)).value_or(fallback);
   };
-  return {.cls = read(is_bert ? "cls_token" : "bos_token", "[CLS]", "<s>"),
-          .sep = read(is_bert ? "sep_token" : "eos_token", "[SEP]", "</s>"),
-          .pad = read("pad_token", "[PAD]", "<pad>"),
-          .unk = read("unk_token", "[UNK]", "<unk>"),
-          .mask = read("mask_token", "[MASK]", "<mask>")};
+  return {.cls = read(is_bert ? "cls_token" : "bos_token", defaults.cls),
+          .sep = read(is_bert ? "sep_token" : "eos_token", defaults.sep),
+          .pad = read("pad_token", defaults.pad),
+          .unk = read("unk_token", defaults.unk),
+          .mask = read("mask_token", defaults.mask)};
 }
 
 std::vector<std::string> read_extra_special_tokens(const TokenizerFolder& folder) {
@@ -132,10 +145,9 @@ std::optional<int64_t> read_max_length(const TokenizerFolder& folder) {
   std::optional<int64_t> limit;
   for (const char* key : {"max_len", "model_max_length"}) {
     const JsonValue value = folder.config[key];
+    if (!value) continue;
     // transformers writes 1e30 for "none".
-    if (value && !(value.json().is_number() && value.json().get<double>() > 1e9)) {
-      limit = value.count();
-    }
+    if (!value.json().is_number() || value.json().get<double>() <= 1e9) limit = value.count();
   }
   if (auto positions = folder.model_config["max_position_embeddings"].count()) {
     if (folder.model_config["model_type"].text().value_or("").find("roberta") !=
