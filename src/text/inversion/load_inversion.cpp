@@ -1,0 +1,163 @@
+// Adding placeholders to a tokenizer and a table, both or neither.
+#include <set>
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+
+#include <thaw/text/textual_inversion.h>
+
+#include "core/messages.h"
+#include "text/inversion/sources.h"
+#include "text/inversion/table.h"
+#include "text/tokenizer/state.h"
+#include "text/tokenizer/vocabulary_access.h"
+
+namespace thaw::detail {
+namespace {
+
+std::vector<std::string> list_new_tokens(std::string_view caller,
+                                         const std::vector<TokenEmbedding>& embeddings,
+                                         const text::Vocabulary& tokenizer) {
+  std::vector<std::string> tokens;
+  std::set<std::string> seen;
+  for (const TokenEmbedding& embedding : embeddings) {
+    const int64_t count = embedding.vectors.size(0);
+    // diffusers would take a "tok_1" that exists for the second vector of even a lone "tok".
+    for (int64_t index = 0; index < std::max<int64_t>(count, 2); ++index) {
+      const std::string token = vector_token(embedding.token, index);
+      if (tokenizer.find(token)) {
+        fail(caller, "the tokenizer already has ", quote(token), ". Choose another token than ",
+             quote(embedding.token), ", or unload it first.");
+      }
+      if (index == count) break;
+      check_added_token(caller, token);
+      if (!seen.insert(token).second) fail(caller, "the token ", quote(token), " is given twice.");
+      tokens.push_back(token);
+    }
+  }
+  return tokens;
+}
+
+at::Tensor cast_to_table(std::string_view caller, const TokenEmbedding& embedding,
+                         const EmbeddingTable& table) {
+  if (embedding.vectors.size(1) != table.width()) {
+    fail(caller, embedding.origin, " has vectors of width ", embedding.vectors.size(1), ", but ",
+         "the table's rows have ", table.width(), ". It was made for another encoder.");
+  }
+  const auto is_finite = [](const at::Tensor& values) {
+    return values.to(at::kCPU).to(at::kDouble).isfinite().all().item<bool>();
+  };
+  if (!is_finite(embedding.vectors)) {
+    fail(caller, embedding.origin, " holds a value that is not finite.");
+  }
+  at::Tensor cast = embedding.vectors.to(table.weight().device(), table.weight().scalar_type());
+  if (!is_finite(cast)) {
+    fail(caller, embedding.origin, " holds a value that is not finite as ", cast.scalar_type(),
+         ".");
+  }
+  return cast;
+}
+
+at::Tensor mean_row(const at::Tensor& rows) { return rows.mean(0, /*keepdim=*/true); }
+
+/// Holds a user's tokenizer to its interface, since the rows are already placed.
+void add_or_roll_back(std::string_view caller, const std::vector<std::string>& tokens,
+                      text::Vocabulary& tokenizer) {
+  int64_t id = tokenizer.size();
+  try {
+    tokenizer.add_tokens(tokens);
+    for (const std::string& token : tokens) {
+      if (tokenizer.find(token) != id++) {
+        fail(caller, "the tokenizer did not give ", quote(token), " the next id, ", id - 1, ".");
+      }
+    }
+  } catch (...) {
+    std::vector<std::string> added = tokens;
+    std::erase_if(added, [&](const std::string& token) { return !tokenizer.find(token); });
+    if (!added.empty()) tokenizer.remove_tokens(added);
+    throw;
+  }
+}
+
+std::vector<std::string> install(std::string_view caller,
+                                 const std::vector<TokenEmbedding>& embeddings,
+                                 text::Vocabulary& tokenizer, const EmbeddingTable& table) {
+  check_not_training(caller, table);
+  std::vector<std::string> tokens = list_new_tokens(caller, embeddings, tokenizer);
+  const at::Tensor old = table.weight().detach();
+  const int64_t first = tokenizer.size();
+  const int64_t end = first + std::ssize(tokens);
+  const int64_t missing = std::max<int64_t>(first - table.rows(), 0);
+
+  std::vector<at::Tensor> values;
+  if (missing > 0) values.push_back(mean_row(old).expand({missing, -1}));
+  for (const TokenEmbedding& embedding : embeddings) {
+    values.push_back(cast_to_table(caller, embedding, table));
+  }
+  const at::Tensor order = at::arange(std::max(end, table.rows()), at::kLong);
+  const auto edit = table.prepare(order.clamp_max(table.rows()), first - missing, at::cat(values));
+  at::Tensor displaced = old.slice(0, first, end).cpu().clone();
+  if (const at::Tensor& earlier = VocabularyAccess::displaced_rows(tokenizer);
+      earlier.defined() && earlier.size(1) == table.width()) {
+    displaced = at::cat({earlier, displaced});
+  }
+
+  add_or_roll_back(caller, tokens, tokenizer);
+  table.commit(edit);
+  VocabularyAccess::displaced_rows(tokenizer) = displaced;
+  for (const TokenEmbedding& embedding : embeddings) {
+    VocabularyAccess::placeholders(tokenizer)[embedding.token] = embedding.vectors.size(0);
+  }
+  if (missing > 0) {
+    log(LogLevel::warning, "the table had no rows for the tokenizer's last ", missing,
+        " ids; they start as the mean row");
+  }
+  return tokens;
+}
+
+}  // namespace
+}  // namespace thaw::detail
+
+namespace thaw::text {
+
+std::vector<std::string> load_textual_inversion(const InversionSource& source,
+                                                Vocabulary& tokenizer, const ModuleRef& encoder,
+                                                const InversionOptions& options) {
+  return load_textual_inversions({source}, tokenizer, encoder, options);
+}
+
+std::vector<std::string> load_textual_inversions(const std::vector<InversionSource>& sources,
+                                                 Vocabulary& tokenizer, const ModuleRef& encoder,
+                                                 const InversionOptions& options) {
+  constexpr std::string_view caller = "text::load_textual_inversion";
+  const detail::EmbeddingTable table(caller, encoder, options.table);
+  return detail::install(caller, detail::read_embeddings(caller, sources, options), tokenizer,
+                         table);
+}
+
+std::vector<std::string> add_placeholder(const std::string& token, Vocabulary& tokenizer,
+                                         const ModuleRef& encoder,
+                                         const PlaceholderOptions& options) {
+  constexpr std::string_view caller = "text::add_placeholder";
+  if (options.vectors < 1 || options.vectors > detail::max_placeholder_vectors) {
+    detail::fail(caller, "vectors must be from 1 to ", detail::max_placeholder_vectors, ", not ",
+                 options.vectors, ".");
+  }
+  const detail::EmbeddingTable table(caller, encoder, options.table);
+  at::Tensor rows = table.weight().detach().slice(0, 0, tokenizer.size());
+  if (!options.initializer.empty()) {
+    const std::optional<int64_t> id = tokenizer.find(options.initializer);
+    if (!id || *id >= table.rows()) {
+      detail::fail(caller, "the initializer ", detail::quote(options.initializer), " is not one ",
+                   "token with a row. Spell it as the vocabulary does, as in \"▁cat\".");
+    }
+    rows = rows.narrow(0, *id, 1);
+  }
+  const detail::TokenEmbedding start{
+      .token = token,
+      .vectors = detail::mean_row(rows).expand({options.vectors, -1}),
+      .origin = "the initial row"};
+  return detail::install(caller, {start}, tokenizer, table);
+}
+
+}  // namespace thaw::text

@@ -1,0 +1,126 @@
+// Training some rows of a table that the encoder reads as a whole.
+//
+// The rows become leaves that share the table's memory. The table stays a leaf too, but its
+// accumulator is replaced by a node that picks those rows out of each gradient and passes them on.
+// That needs nothing from the encoder, so it serves stock, tied and TorchScript modules alike.
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/nn/modules/embedding.h>
+
+#include <thaw/text/textual_inversion.h>
+
+#include "core/messages.h"
+#include "text/inversion/accumulator.h"
+#include "text/inversion/placeholders.h"
+
+namespace thaw::detail {
+namespace {
+
+/// Only its backward is used. The output has the table's shape and no memory.
+struct PickTrainedRows : torch::autograd::Function<PickTrainedRows> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& vectors,
+                            const at::Tensor& ids, int64_t table_rows) {
+    context->saved_data["ids"] = ids;
+    context->set_materialize_grads(false);
+    return vectors.new_empty_strided({table_rows, vectors.size(1)}, {0, 0});
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& gradients) {
+    const at::Tensor& whole = gradients[0];
+    const at::Tensor ids = context->saved_data["ids"].toTensor();
+    return {whole.defined() ? whole.index_select(0, ids).to_dense() : at::Tensor(), {}, {}};
+  }
+};
+
+}  // namespace
+
+void check_not_training(std::string_view caller, const EmbeddingTable& table) {
+  const AutogradNode node = torch::autograd::impl::try_get_grad_accumulator(table.weight());
+  if (dynamic_cast<torch::autograd::CppNode<PickTrainedRows>*>(node.get()) != nullptr) {
+    fail(caller, "a TrainableTokens is using this table. Destroy it first.");
+  }
+}
+
+}  // namespace thaw::detail
+
+namespace thaw::text {
+
+class TrainableTokens::Route {
+ public:
+  Route(const detail::EmbeddingTable& table, const std::vector<detail::PlaceholderRows>& selected)
+      : table_(table.weight()), was_trainable_(table_.requires_grad()) {
+    const c10::InferenceMode with_autograd(false);
+    std::vector<at::Tensor> ids;
+    for (const auto& [token, first, count] : selected) {
+      rows_.push_back(table_.detach().narrow(0, first, count).detach().requires_grad_());
+      ids.push_back(at::arange(first, first + count, table_.options().dtype(at::kLong)));
+    }
+    node_ = detail::PickTrainedRows::apply(at::cat(rows_), at::cat(ids), table.rows()).grad_fn();
+    table_.mutable_grad().reset();
+    table_.set_requires_grad(true);
+    detail::set_accumulator(table_, node_);
+
+    // Spares each backward a gradient of the table's size.
+    for (const ModuleRef& owner : table.owners()) {
+      if (owner.eager() == nullptr) continue;
+      const auto embedding = std::dynamic_pointer_cast<torch::nn::EmbeddingImpl>(
+          owner.eager()->weak_from_this().lock());
+      if (embedding && !embedding->options.sparse() && !embedding->options.scale_grad_by_freq()) {
+        embedding->options.sparse(true);
+        made_sparse_.push_back(embedding);
+      }
+    }
+  }
+
+  ~Route() {
+    if (!table_.requires_grad() || !table_.is_alias_of(rows_.front())) {
+      detail::log(LogLevel::warning, "the embedding table was frozen, cast or moved while a ",
+                  "TrainableTokens was using it; its tokens have not learned since");
+    }
+    for (const auto& weak : made_sparse_) {
+      if (const auto embedding = weak.lock()) embedding->options.sparse(false);
+    }
+    detail::set_accumulator(table_, {});
+    table_.set_requires_grad(was_trainable_);
+  }
+
+  Route(const Route&) = delete;
+  Route& operator=(const Route&) = delete;
+
+  const std::vector<at::Tensor>& rows() const { return rows_; }
+
+ private:
+  at::Tensor table_;
+  bool was_trainable_;
+  std::vector<at::Tensor> rows_;
+  detail::AutogradNode node_;
+  std::vector<std::weak_ptr<torch::nn::EmbeddingImpl>> made_sparse_;
+};
+
+TrainableTokens::TrainableTokens(const Vocabulary& tokenizer, const ModuleRef& encoder,
+                                 const PlaceholderSelection& selection) {
+  constexpr std::string_view caller = "text::TrainableTokens";
+  const detail::EmbeddingTable table(caller, encoder, selection.table);
+  detail::check_not_training(caller, table);
+  if (table.weight().is_inference()) {
+    detail::fail(caller, "the table was made in inference mode, so it cannot be trained.");
+  }
+  const auto selected = detail::select_placeholders(caller, tokenizer, table, selection.tokens);
+  if (selected.empty()) {
+    detail::fail(caller, "the tokenizer has no placeholder. Make one with add_placeholder.");
+  }
+  route_ = std::make_unique<Route>(table, selected);
+}
+
+TrainableTokens::TrainableTokens(TrainableTokens&&) noexcept = default;
+TrainableTokens& TrainableTokens::operator=(TrainableTokens&&) noexcept = default;
+TrainableTokens::~TrainableTokens() = default;
+
+std::vector<at::Tensor> TrainableTokens::parameters() const {
+  return route_ ? route_->rows() : std::vector<at::Tensor>();
+}
+
+}  // namespace thaw::text

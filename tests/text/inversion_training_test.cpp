@@ -1,0 +1,138 @@
+#include <thaw/core/tree.h>
+#include <thaw/formats/read.h>
+#include <thaw/text/encoder.h>
+#include <thaw/text/textual_inversion.h>
+
+#include "text/inversion_support.h"
+
+using namespace thaw::testing;
+using namespace thaw::text;
+
+namespace {
+
+/// The rows of "<b>" must get their part of the gradient that plain autograd gives the table.
+void check_row_gradients(const thaw::ModuleRef& model, const torch::Tensor& table,
+                         const std::function<torch::Tensor(const torch::Tensor&)>& forward) {
+  Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
+  const int64_t width = table.size(1);
+  load_textual_inversions({torch::randn({width}), torch::randn({2, width})}, tokenizer, model,
+                          {.tokens = {"<a>", "<b>"}});
+  const torch::Tensor ids =
+      tokenizer.encode_batch({"a <b> and <a>, <b>"}, {}, {.device = table.device()}).input_ids;
+  const auto loss = [&] { return forward(ids).sin().sum(); };
+  table.requires_grad_(true);
+  const torch::Tensor expected = torch::autograd::grad({loss()}, {table})[0].slice(0, -2);
+  REQUIRE(expected.abs().max().item<double>() > 1e-2);
+  table.requires_grad_(false);
+  {
+    const TrainableTokens tokens(tokenizer, model, {.tokens = {"<b>"}});
+    REQUIRE(tokens.parameters().size() == 1);
+    const torch::Tensor rows = tokens.parameters()[0];
+    for (int i = 0; i < 4; ++i) loss().backward();
+    CHECK_CLOSE(rows.grad(), 4 * expected, 1e-4);
+    CHECK_CLOSE(torch::autograd::grad({loss()}, {rows})[0], expected, 1e-4);
+    CHECK_FALSE(table.grad().defined());
+  }
+  CHECK_FALSE(table.requires_grad());
+  table.requires_grad_(true);
+  loss().backward();
+  CHECK_CLOSE(table.grad().slice(0, -2), expected, 1e-4);
+}
+
+void check_encoder_gradients(torch::Device device) {
+  Encoder encoder = load_encoder(tiny_folder("tiny-bert"), {.device = device});
+  check_row_gradients(encoder, encoder->word_embeddings()->weight, [&](const torch::Tensor& ids) {
+    return encoder->forward({.input_ids = ids}).last_hidden_state;
+  });
+}
+
+}  // namespace
+
+TEST_CASE("trained rows get their part of the table's gradient", "[inversion]") {
+  torch::manual_seed(0);
+  SECTION("thaw's encoder") { check_encoder_gradients(torch::kCPU); }
+  SECTION("a stock table with a tied head") {
+    TiedModel model(239, 4);
+    check_row_gradients(model, model.table->weight,
+                        [&](const torch::Tensor& ids) { return model.forward(ids); });
+  }
+  SECTION("TorchScript") {
+    torch::jit::Module model = scripted_encoder(239, 4);
+    check_row_gradients(model, thaw::get_parameter(model, "token_embedding.weight"),
+                        [&](const torch::Tensor& ids) { return model.forward({ids}).toTensor(); });
+  }
+}
+
+TEST_CASE("rows are trained on a GPU", "[inversion][cuda]") {
+  check_encoder_gradients(cuda_device());
+}
+
+TEST_CASE("under weight decay every other row stays bit-identical", "[inversion]") {
+  torch::manual_seed(0);
+  Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
+  torch::nn::Embedding table(tokenizer.size() + 3, 4);
+  add_placeholder("<a>", tokenizer, table, {.initializer = "cat"});
+  const int64_t id = tokenizer.token_to_id("<a>");
+  torch::Tensor expected = table->weight.detach().clone();
+  const torch::Tensor alone = expected[id].clone().requires_grad_();
+
+  const TrainableTokens tokens(tokenizer, table);
+  const auto options = torch::optim::AdamWOptions(0.1).weight_decay(0.5);
+  // Even an optimizer that is given the whole table leaves it alone.
+  torch::optim::AdamW optimizer({tokens.parameters()[0], table->weight}, options);
+  torch::optim::AdamW reference({alone}, options);
+  for (int step = 0; step < 5; ++step) {
+    optimizer.zero_grad();
+    reference.zero_grad();
+    table(tokenizer.encode_batch({"a <a> cat"}).input_ids).square().sum().backward();
+    alone.square().sum().backward();
+    optimizer.step();
+    reference.step();
+  }
+  CHECK(optimizer.state().size() == 1);
+  CHECK(max_error(alone, expected[id]) > 0.1);
+  expected[id].copy_(alone.detach());
+  CHECK_SAME(table->weight, expected);
+}
+
+TEST_CASE("a table that is being trained is guarded", "[inversion]") {
+  Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
+  torch::nn::Embedding table(tokenizer.size(), 4);
+  CHECK_FAILS(TrainableTokens(tokenizer, table), "has no placeholder");
+  add_placeholder("<a>", tokenizer, table);
+  CHECK_CLOSE(table->weight[-1], table->weight.slice(0, 0, -1).mean(0), 1e-6);
+  const LogCapture log;
+  std::optional<TrainableTokens> tokens(std::in_place, tokenizer, table);
+  CHECK_FAILS(TrainableTokens(tokenizer, table), "Destroy it first");
+  CHECK_FAILS(add_placeholder("<b>", tokenizer, table), "Destroy it first");
+  CHECK_FAILS(unload_textual_inversion(tokenizer, table), "Destroy it first");
+  SECTION("the handle outlives the encoder") {
+    table = nullptr;
+    tokens.reset();
+    CHECK(log.lines.empty());
+  }
+  SECTION("the table is frozen meanwhile") {
+    table->weight.set_requires_grad(false);
+    tokens.reset();
+    REQUIRE(log.lines.size() == 1);
+    CHECK_THAT(log.lines[0], ContainsSubstring("have not learned since"));
+  }
+}
+
+TEST_CASE("a placeholder is saved in diffusers' layout", "[inversion]") {
+  Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
+  torch::nn::Embedding table(tokenizer.size(), 4);
+  const torch::Tensor vectors = torch::randn({2, 4});
+  const TempDir folder;
+  load_textual_inversion(vectors, tokenizer, table, {.token = "<a>"});
+  CHECK(save_textual_inversion(folder / "v1.5", tokenizer, table) ==
+        folder / "v1.5/learned_embeds.safetensors");
+  CHECK_FAILS(save_textual_inversion(folder / "a.bin", tokenizer, table), ".safetensors");
+
+  add_placeholder("<b>", tokenizer, table);
+  const auto file = folder / "a.safetensors";
+  CHECK_FAILS(save_textual_inversion(file, tokenizer, table), "there are 2");
+  save_textual_inversion(file, tokenizer, table, {.tokens = {"<a>"}});
+  CHECK(thaw::read_state_dict(file).names() == Strings{"<a>"});
+  CHECK_SAME(thaw::read_state_dict(file).at("<a>"), vectors);
+}
