@@ -71,7 +71,7 @@ Objective Objective::check(std::string_view caller, const at::Tensor& inputs, in
 void Objective::save(torch::autograd::AutogradContext* context,
                      std::vector<at::Tensor> others) const {
   others.insert(others.begin(), {targets, class_weights, temperature});
-  context->save_for_backward(std::move(others));
+  context->save_for_backward(others);
   context->saved_data["ignore_index"] = ignore_index;
   context->saved_data["smoothing"] = smoothing;
   context->saved_data["factor"] = factor;
