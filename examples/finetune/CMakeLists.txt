@@ -14,8 +14,29 @@ target_link_libraries(finetune_table PRIVATE nlohmann_json::nlohmann_json utf8pr
 
 # The other parts that never see libtorch.
 file(GLOB report_sources CONFIGURE_DEPENDS report/*.cpp)
-add_library(finetune_interface STATIC arguments.cpp format.cpp progress.cpp ${report_sources})
+add_library(finetune_interface STATIC
+  arguments.cpp format.cpp interrupt.cpp progress.cpp run_folder.cpp ${report_sources})
 thaw_compile_settings(finetune_interface)
 target_link_libraries(finetune_interface
   PUBLIC finetune_table
   PRIVATE CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)
+
+add_library(finetune_training STATIC data.cpp evaluation.cpp recipe.cpp resume.cpp)
+thaw_torch_target(finetune_training)
+target_include_directories(finetune_training SYSTEM PRIVATE ${THAW_XXHASH_INCLUDE_DIR})
+target_link_libraries(finetune_training
+  PUBLIC thaw::text finetune_interface
+  PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(thaw-finetune main.cpp)
+thaw_torch_target(thaw-finetune)
+target_link_libraries(thaw-finetune PRIVATE finetune_training)
+
+if(THAW_INSTALL)
+  # It finds thaw's libraries relative to itself, so the prefix can be moved.
+  file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(thaw-finetune PROPERTIES
+    INSTALL_RPATH $ORIGIN/${libraries}
+    INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS thaw-finetune)
+endif()

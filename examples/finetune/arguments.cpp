@@ -48,8 +48,8 @@ void describe(CLI::App& app, Arguments& to) {
   option("--label-column", "NAME", to.columns.label, "Default: label, category or the like");
 
   app.option_defaults()->group("Training");
-  count("--epochs", to.epochs, 1, "Passes over the training data");
-  count("--max-steps", to.max_steps, 1, "Train for fewer steps than the epochs would take");
+  count("--epochs", to.epochs, 1, "Passes over the data. Default: 3, or what --max-steps takes");
+  count("--max-steps", to.max_steps, 1, "Stop after N steps, if the epochs have not run out");
   count("--batch-size", to.batch_size, 1, "Examples in a step");
   count("--max-length", to.max_length, 3, "Tokens kept of each text, within the model's limit");
   option("--learning-rate", "X", to.learning_rate,
@@ -59,7 +59,7 @@ void describe(CLI::App& app, Arguments& to) {
          "The output layer's peak rate. Default: 25 times the encoder's, at most 0.01")
       ->check(between(1e-12, 1.0));
   option("--validation-share", "X", to.validation_share,
-         "The part of the training file that is held out for validation and calibration")
+         "Of --train, held out for calibration. Default: 0.1, at most 500 examples")
       ->check(between(0.0, 0.5));
   option("--seed", "N", to.seed, "Decides the split, the order of the data and dropout")
       ->transform(between<uint64_t>(0, UINT64_MAX));

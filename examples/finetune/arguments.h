@@ -18,9 +18,9 @@ struct Arguments {
   std::filesystem::path out;
   ColumnNames columns;
   int64_t max_length = 128;
-  double validation_share = 0.05;
+  std::optional<double> validation_share;
 
-  int64_t epochs = 3;
+  std::optional<int64_t> epochs;
   std::optional<int64_t> max_steps;
   int64_t batch_size = 32;
   std::optional<double> learning_rate;

@@ -8,15 +8,15 @@ using namespace thaw::testing;
 namespace {
 
 finetune::Results sample_results(const std::string& text) {
-  return {
-      .model = text,
-      .data = text,
-      .test_examples = 4,
-      .history = {.losses = {2, 1, 0.5}, .thaws = {{1, text, 10}}, .validations = {{3, 1, 0.5}}},
-      .test_accuracy = 0.75,
-      .uncalibrated = {{{0.9, 0.75, 4}}, 0.15},
-      .layers = {{text, 0.25, 0.5, 1}},
-      .classes = {{"easy", 2, 2}, {text, 2, 1, text, 1}, {"absent"}}};
+  return {.model = text,
+          .data = text,
+          .test_examples = 4,
+          .history = {.losses = {2, 1, 0.5}, .validations = {{3, 1, 0.5}}},
+          .thaws = {{1, text, 10}},
+          .test_accuracy = 0.75,
+          .uncalibrated = {{{0.9, 0.75, 4}}, 0.15},
+          .layers = {{text, 0.25, 0.5, 1}},
+          .labels = {{"easy", 2, 2}, {text, 2, 1, text, 1}, {"absent"}}};
 }
 
 }  // namespace

@@ -43,6 +43,8 @@ TEST_CASE("a table reads the same however it was saved") {
       "LABEL ,Text\na,hi there\nb,bye\n", ",Intent,Utterance,notes\n0,a,hi there,x\n1,b,bye\n",
       "\n\ntext,label\n\nhi there,a\n  \n,\nbye,b\n,\n\n", "text,label,\nhi there,a,\nbye,b,\n",
       "\"Best\" greetings, by label\n# 2 rows\n\ntext;label\nhi there;a\nbye;b\n",
+      "```csv\ntext,label\nhi there,a\nbye,b\n```\n",
+      "// two\n{\"text\": \"hi there\", \"label\": \"a\"}\n{\"text\": \"bye\", \"label\": \"b\"}",
       "[draft] Text\ntext,label\nhi there,a\n\xEF\xBB\xBFtext,label\nbye,b\n",
       "{\"text\": \"hi there\", \"label\": \"a\"}\n\n{\"Label\": \"b\", \"x\": [], \"text\": "
       "\"bye\"}");

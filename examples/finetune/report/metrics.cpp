@@ -18,7 +18,7 @@ std::string metrics_json(const Results& results) {
                {"thaws", Json::array()},
                {"validations", Json::array()},
                {"layers", Json::array()}};
-  for (const auto& [step, change, trainable] : results.history.thaws) {
+  for (const auto& [step, change, trainable] : results.thaws) {
     metrics["thaws"].push_back(
         {{"step", step}, {"change", change}, {"trainable_parameters", trainable}});
   }

@@ -25,7 +25,7 @@ std::vector<Point> loss_points(std::span<const float> losses, size_t reach) {
   return points;
 }
 
-Chart loss_chart(const History& history) {
+Chart loss_chart(const History& history, const std::vector<Thaw>& thaws) {
   Chart chart{.title = "Loss",
               .caption = "Cross-entropy. A dashed line marks a change in what is frozen.",
               .width = 710,
@@ -45,14 +45,14 @@ Chart loss_chart(const History& history) {
     for (const auto& point : series.points) highest = std::fmax(highest, point.y);
   }
   chart.y = number_axis(1.05 * highest);
-  for (const auto& thaw : history.thaws) {
+  for (const auto& thaw : thaws) {
     chart.markers.push_back(
         {static_cast<double>(thaw.step), std::to_string(chart.markers.size() + 1), thaw.change});
   }
   return chart;
 }
 
-Axis layer_axis(const std::vector<LayerResult>& layers) {
+Axis layer_axis(const std::vector<LayerScores>& layers) {
   Axis axis{.low = -0.4, .high = static_cast<double>(layers.size()) - 0.6, .title = "layer"};
   for (size_t i = 0; i < layers.size(); i += layers.size() / 9 + 1) {
     axis.ticks.push_back({static_cast<double>(i), i == 0 ? "emb." : std::to_string(i - 1)});
@@ -60,8 +60,8 @@ Axis layer_axis(const std::vector<LayerResult>& layers) {
   return axis;
 }
 
-std::vector<Point> layer_points(const std::vector<LayerResult>& layers,
-                                double LayerResult::* field) {
+std::vector<Point> layer_points(const std::vector<LayerScores>& layers,
+                                double LayerScores::* field) {
   std::vector<Point> points;
   points.reserve(layers.size());
   for (const auto& layer : layers) {
@@ -71,22 +71,22 @@ std::vector<Point> layer_points(const std::vector<LayerResult>& layers,
   return points;
 }
 
-Chart probe_chart(const std::vector<LayerResult>& layers) {
+Chart probe_chart(const std::vector<LayerScores>& layers) {
   return {.title = "Linear-probe accuracy",
           .caption = "How well a ridge classifier reads the label from each layer's mean token.",
           .x = layer_axis(layers),
           .y = percent_axis(),
           .series = {{"pretrained", "before",
-                      layer_points(layers, &LayerResult::pretrained_probe_accuracy)},
-                     {"fine-tuned", "main", layer_points(layers, &LayerResult::probe_accuracy)}}};
+                      layer_points(layers, &LayerScores::pretrained_probe_accuracy)},
+                     {"fine-tuned", "main", layer_points(layers, &LayerScores::probe_accuracy)}}};
 }
 
-Chart cka_chart(const std::vector<LayerResult>& layers) {
+Chart cka_chart(const std::vector<LayerScores>& layers) {
   return {.title = "Similarity to the pretrained model",
           .caption = "At 1, training has left the geometry of the layer's output as it was.",
           .x = layer_axis(layers),
           .y = number_axis(1),
-          .series = {{"linear CKA", "main", layer_points(layers, &LayerResult::cka)}}};
+          .series = {{"linear CKA", "main", layer_points(layers, &LayerScores::cka)}}};
 }
 
 std::vector<Point> bin_points(const Reliability& reliability, int64_t examples) {
@@ -145,19 +145,19 @@ std::string thaw_table(const std::vector<Thaw>& thaws) {
     rows.push_back(
         {std::to_string(rows.size() + 1), std::to_string(step), change, grouped(trainable)});
   }
-  if (rows.empty()) rows.push_back({"", "", "nothing was frozen", ""});
+  if (rows.empty()) rows.push_back({"", "", "none during this run", ""});
   return table("Thaws", {{"", true}, {"step", true}, {"change"}, {"trainable", true}}, rows);
 }
 
-std::string class_table(std::vector<ClassResult> classes) {
-  const auto recall = [](const ClassResult& c) {
+std::string label_table(std::vector<LabelScore> labels) {
+  const auto recall = [](const LabelScore& c) {
     return static_cast<double>(c.correct) / static_cast<double>(c.examples);
   };
-  std::erase_if(classes, [](const ClassResult& c) { return c.examples == 0; });
-  std::ranges::stable_sort(classes, {}, recall);
+  std::erase_if(labels, [](const LabelScore& c) { return c.examples == 0; });
+  std::ranges::stable_sort(labels, {}, recall);
   std::vector<std::vector<std::string>> rows;
-  rows.reserve(classes.size());
-  for (const auto& c : classes) {
+  rows.reserve(labels.size());
+  for (const auto& c : labels) {
     rows.push_back({c.label, grouped(c.examples), percent(recall(c)), c.mistaken_for,
                     c.mistaken_count > 0 ? grouped(c.mistaken_count) : ""});
   }
@@ -191,16 +191,16 @@ std::string report_html(const Results& results) {
   page << "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
        << "<meta name='viewport' content='width=device-width, initial-scale=1'>\n"
        << "<title>" << title << "</title>\n<style>" << report_style << "</style></head><body>\n"
-       << "<header><h1>" << title << "</h1><p>" << grouped(std::ssize(results.classes))
+       << "<header><h1>" << title << "</h1><p>" << grouped(std::ssize(results.labels))
        << " labels; " << grouped(results.train_examples) << " training, "
        << grouped(results.validation_examples) << " validation and "
        << grouped(results.test_examples) << " test examples</p></header>\n"
        << "<dl class='row'>" << headline(results) << "</dl>\n"
-       << "<div class='row wide'>" << render(loss_chart(results.history))
-       << thaw_table(results.history.thaws) << "</div>\n"
+       << "<div class='row wide'>" << render(loss_chart(results.history, results.thaws))
+       << thaw_table(results.thaws) << "</div>\n"
        << "<div class='row'>" << render(probe_chart(results.layers))
        << render(cka_chart(results.layers)) << render(reliability_chart(results)) << "</div>\n"
-       << "<div class='row'>" << class_table(results.classes) << "</div>\n</body></html>\n";
+       << "<div class='row'>" << label_table(results.labels) << "</div>\n</body></html>\n";
   return page.str();
 }
 

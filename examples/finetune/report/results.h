@@ -11,7 +11,7 @@ namespace finetune {
 struct Thaw {
   int64_t step = 0;
   std::string change;
-  int64_t trainable_parameters = 0;  ///< Of the encoder, after the change.
+  int64_t trainable_parameters = 0;  ///< After the change.
 };
 
 struct Validation {
@@ -23,14 +23,13 @@ struct Validation {
 /// What training leaves behind as it goes. It is saved with each checkpoint.
 struct History {
   std::vector<float> losses;  ///< One for each step that is done.
-  std::vector<Thaw> thaws;
   std::vector<Validation> validations;
   double train_seconds = 0;  ///< In training steps alone.
 
   int64_t steps() const { return static_cast<int64_t>(losses.size()); }
 };
 
-struct LayerResult {
+struct LayerScores {
   std::string name;
   double pretrained_probe_accuracy = 0;
   double probe_accuracy = 0;
@@ -47,7 +46,7 @@ struct Reliability {
   double ece = 0;
 };
 
-struct ClassResult {
+struct LabelScore {
   std::string label;
   int64_t examples = 0;
   int64_t correct = 0;
@@ -62,12 +61,13 @@ struct Results {
   int64_t validation_examples = 0;
   int64_t test_examples = 0;
   History history;
+  std::vector<Thaw> thaws;
   double test_accuracy = 0;
   double temperature = 1;
   Reliability uncalibrated;
   Reliability calibrated;
-  std::vector<LayerResult> layers;
-  std::vector<ClassResult> classes;
+  std::vector<LayerScores> layers;
+  std::vector<LabelScore> labels;
 };
 
 /// The content of metrics.json.

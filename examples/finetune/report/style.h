@@ -47,6 +47,7 @@ th, td { padding: 6px 12px 6px 0; border-bottom: 1px solid var(--rule); text-ali
 th { position: sticky; top: 0; background: var(--card); }
 td { overflow-wrap: anywhere; unicode-bidi: isolate; }
 .number { text-align: right; white-space: nowrap; }
+.number + :not(.number) { padding-left: 10px; }
 )css";
 
 }  // namespace finetune

@@ -131,8 +131,8 @@ std::vector<Example> read_rows(const Header& header, Columns columns, bool honou
   while (!cursor.rest.empty()) {
     const size_t line = cursor.line;
     const auto fields = cursor.take_record();
-    // The header comes again where files were joined.
-    if (filled_width(fields) == 0 || fields == header.names) continue;
+    // The header comes again where files were joined, and a fence ends a table pasted from a page.
+    if (filled_width(fields) == 0 || fields == header.names || fields == Record{"```"}) continue;
 
     // An unquoted separator pushes the last column out. Where that column may be empty, only the
     // row's length gives it away.

@@ -12,6 +12,8 @@ struct BadLine : std::runtime_error {
 };
 
 std::vector<Example> parse_delimited(std::string_view text, const ColumnNames& columns);
+/// Whether the first line with content starts a JSON object, or an array of them.
+bool is_json(std::string_view text);
 std::vector<Example> parse_json_lines(std::string_view text, const ColumnNames& columns);
 
 /// Tidies both values. An empty one is a BadLine.

@@ -13,6 +13,16 @@ namespace {
 
 using nlohmann::json;
 
+std::string_view take_line(std::string_view& text) {
+  const auto line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return trim(line);
+}
+
+bool has_content(std::string_view line) {
+  return !line.empty() && !line.starts_with("//") && !line.starts_with("```");
+}
+
 json parse_object(std::string_view source, size_t line) {
   json object;
   try {
@@ -43,14 +53,20 @@ std::string scalar_text(const json& object, const std::string& key, size_t line)
 
 }  // namespace
 
+bool is_json(std::string_view text) {
+  std::string_view line;
+  while (!text.empty() && !has_content(line)) line = take_line(text);
+  // A title above a table may start with a bracket too, so what follows the bracket counts.
+  if (line.starts_with('[')) line = trim(line == "[" ? text : line.substr(1));
+  return line.starts_with('{');
+}
+
 std::vector<Example> parse_json_lines(std::string_view text, const ColumnNames& columns) {
   std::vector<Example> examples;
   ColumnNames wanted = columns;
   for (size_t line = 1; !text.empty(); ++line) {
-    const size_t end = std::min(text.find('\n'), text.size());
-    const auto source = trim(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-    if (source.empty()) continue;
+    const auto source = take_line(text);
+    if (!has_content(source)) continue;
     if (examples.empty() && source.starts_with('[')) {
       throw BadLine(line,
                     "this is one JSON array; write an object on each line (jq -c '.[]' does)");

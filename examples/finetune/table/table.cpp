@@ -27,13 +27,6 @@ void refuse_other_formats(std::string_view bytes) {
   }
 }
 
-// A title may start with a bracket too, so what follows the bracket counts.
-bool is_json(std::string_view text) {
-  const auto start = trim(text);
-  if (start.starts_with('[')) return trim(start.substr(1)).starts_with('{');
-  return start.starts_with('{');
-}
-
 }  // namespace
 
 DataError::DataError(std::string_view file, size_t line, std::string_view cause)

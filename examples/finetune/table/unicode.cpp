@@ -80,6 +80,8 @@ void append_utf8(std::string& text, int32_t character) {
 
 // Text that utf8proc refuses comes back as it was.
 std::string map_text(std::string_view text, int options) {
+  // Ordering a run of accents takes quadratic time, and no real name or label is this long.
+  if (text.size() > 1024) return std::string(text);
   uint8_t* mapped = nullptr;
   const auto size = utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
                                  &mapped, static_cast<utf8proc_option_t>(options));
@@ -87,9 +89,6 @@ std::string map_text(std::string_view text, int options) {
   if (size < 0) return std::string(text);
   return {reinterpret_cast<const char*>(mapped), static_cast<size_t>(size)};
 }
-
-// Ordering a run of accents takes quadratic time, and no real name or label is this long.
-constexpr size_t max_normalized_bytes = 1024;
 
 }  // namespace
 
@@ -126,14 +125,15 @@ std::string_view trim(std::string_view text) {
 }
 
 std::string compose_accents(std::string_view text) {
-  if (text.size() > max_normalized_bytes) return std::string(text);
   return map_text(text, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 }
 
+std::string fold_case(std::string_view text) {
+  return map_text(text, UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD);
+}
+
 std::string fold_name(std::string_view name) {
-  name = trim(name);
-  if (name.size() > max_normalized_bytes) return std::string(name);
-  auto folded = map_text(name, UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
+  auto folded = fold_case(trim(name));
   std::erase_if(folded, [](char c) { return c == ' ' || c == '_' || c == '-'; });
   return folded;
 }

@@ -16,6 +16,9 @@ std::string_view trim(std::string_view text);
 /// Unicode's NFC, so that an accented letter has one spelling.
 std::string compose_accents(std::string_view text);
 
+/// The same for all spellings that differ only in letter case.
+std::string fold_case(std::string_view text);
+
 /// What is left of a name when case, spaces, hyphens and underscores do not count.
 std::string fold_name(std::string_view name);
 

@@ -1,0 +1,24 @@
+// Measuring a classifier: on held-out data during training, and on the test file after it.
+#pragma once
+
+#include <optional>
+
+#include <thaw/freeze/freezer.h>
+#include <thaw/text/classifier.h>
+
+#include "data.h"
+#include "report/results.h"
+
+namespace finetune {
+
+/// Leaves the model in training mode.
+Validation validate(thaw::text::SequenceClassifier& model, const Dataset& examples, int64_t step,
+                    size_t batch_size);
+
+/// Fits a temperature on the validation split, and measures the model on the test file. Its weights
+/// do not change. Returns nothing if it is interrupted.
+std::optional<Results> evaluate(thaw::text::SequenceClassifier& model, const thaw::Freezer& freezer,
+                                const History& history, const Data& data,
+                                const Arguments& arguments);
+
+}  // namespace finetune

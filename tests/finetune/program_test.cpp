@@ -1,0 +1,177 @@
+#include <thaw/freeze/schedule.h>
+#include <thaw/softmax/calibration.h>
+#include <thaw/text/classifier.h>
+#include <thaw/text/tokenizer.h>
+
+#include "finetune/process.h"
+#include "finetune/task.h"
+
+using namespace finetune::testing;
+
+namespace {
+
+using Flags = std::vector<std::string>;
+
+Flags operator+(Flags flags, const Flags& more) {
+  flags.insert(flags.end(), more.begin(), more.end());
+  return flags;
+}
+
+/// 120 training examples in 15 steps an epoch.
+struct Program : Task {
+  Outcome run(const std::string& out, const Flags& flags, const RunOptions& options = {}) const {
+    const Flags files{"--model", arguments.model, "--train", arguments.train,
+                      "--test",  arguments.test,  "--out",   folder / out};
+    return run_program(files + Flags{"--batch-size", "8", "--validation-share", "0.25"} + flags,
+                       options);
+  }
+
+  std::string train(const std::string& out, const Flags& flags,
+                    const RunOptions& options = {}) const {
+    const auto outcome = run(out, flags, options);
+    INFO(outcome.output);
+    REQUIRE(outcome.status == 0);
+    return outcome.output;
+  }
+
+  nlohmann::json metrics(const std::string& out) const {
+    return nlohmann::json::parse(read_bytes(folder / out / "metrics.json"));
+  }
+
+  bool same_weights(const std::string& a, const std::string& b) const {
+    const auto bytes = read_bytes(folder / a / "model/model.safetensors");
+    return !bytes.empty() && bytes == read_bytes(folder / b / "model/model.safetensors");
+  }
+
+  /// The exported model must give the figures that the run reported.
+  void check_export(const std::string& out) const {
+    auto model = thaw::text::load_classifier(folder / out / "model");
+    std::vector<std::string> texts;
+    std::vector<int64_t> classes;
+    for (const auto& example : finetune::read_examples(arguments.test)) {
+      texts.push_back(example.text);
+      classes.push_back(std::ranges::find(model->labels(), example.label) -
+                        model->labels().begin());
+    }
+    const auto batch = thaw::text::load_tokenizer(folder / out / "model")->encode_batch(texts);
+    const auto probabilities = model->forward({batch.input_ids, batch.attention_mask});
+    const auto labels = torch::tensor(classes);
+    const auto accuracy = (probabilities.argmax(1) == labels).to(torch::kDouble).mean();
+    CHECK(accuracy.item<double>() == metrics(out)["test_accuracy"].get<double>());
+    CHECK(thaw::expected_calibration_error(probabilities, labels) ==
+          Catch::Approx(metrics(out)["ece_after"].get<double>()).margin(1e-4));
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Program, "the program thaws from the top, learns, calibrates and exports") {
+  arguments.model = fixture("models") / GENERATE("tiny-bert", "tiny-xlm-roberta");
+  const auto output = train("out", {"--epochs", "6"});
+  CHECK_THAT(output, ContainsSubstring("step 1/90") && ContainsSubstring(" left") &&
+                         ContainsSubstring("encoder.layer.2") && !ContainsSubstring("\r"));
+
+  const auto result = metrics("out");
+  CHECK(result["steps"] == 90);
+  CHECK(result["train_seconds"] > 0);
+  CHECK(result["test_accuracy"] > 0.8);  // 0.875 is all that the wrong labels allow.
+  CHECK(result["temperature"] != 1);
+  CHECK(result["ece_before"] != result["ece_after"]);
+  CHECK(result["validations"].size() == 6);
+  REQUIRE(result["thaws"].size() == 4);
+  CHECK(result["thaws"][0]["change"] == "thawed encoder.layer.2");
+  CHECK(result["thaws"][3]["change"] == "thawed embeddings");
+  CHECK(result["thaws"][3]["step"] == 20);
+  REQUIRE(result["layers"].size() == 4);
+  CHECK(result["layers"][3]["cka"] < 0.999);
+  CHECK(result["layers"][3]["probe_accuracy"] > 0.8);
+  CHECK_THAT(read_bytes(folder / "out/report.html"),
+             ContainsSubstring("thïrd") && !ContainsSubstring("<b>"));
+  check_export("out");
+}
+
+TEST_CASE_METHOD(Program, "a run that is interrupted or killed resumes to the same bits") {
+  // The lower layers go through the cache, and the top one thaws when the validation loss stalls.
+  const auto schedule = folder / "schedule.json";
+  thaw::FreezeSchedule::on_plateau({"encoder.layer.2"}, {.min_delta = 10}).write(schedule);
+  const Flags flags{"--epochs", "12",       "--schedule",
+                    schedule,   "--freeze", "embeddings, encoder.layer.0"};
+  CHECK_THAT(train("whole", flags), ContainsSubstring("keeping the outputs"));
+  CHECK(metrics("whole")["thaws"][0]["step"] == 30);
+  CHECK(metrics("whole")["layers"][1]["cka"].get<double>() == Catch::Approx(1));
+
+  const auto resuming = flags + Flags{"--resume", "--checkpoint-every", "13"};
+  const auto stopped = run("broken", flags + Flags{"--resume"}, {"step 15: validation", SIGINT});
+  REQUIRE(stopped.status == 128 + SIGINT);
+  CHECK_FALSE(std::filesystem::exists(folder / "broken/metrics.json"));
+  const auto killed = run("broken", resuming, {"step 90: validation", SIGKILL});
+  REQUIRE(killed.status == 128 + SIGKILL);
+  CHECK_THAT(killed.output, ContainsSubstring("resuming at step"));
+
+  const auto changed = run("broken", resuming + Flags{"--batch-size", "4"});
+  CHECK(changed.status == 1);
+  CHECK_THAT(changed.output, ContainsSubstring("--batch-size: 8, now 4"));
+
+  CHECK_THAT(train("broken", resuming), ContainsSubstring("resuming at step"));
+  CHECK(same_weights("whole", "broken"));
+  auto whole = metrics("whole"), broken = metrics("broken");
+  whole.erase("train_seconds");
+  broken.erase("train_seconds");
+  CHECK(whole == broken);
+  CHECK_THAT(train("broken", resuming), ContainsSubstring("already finished"));
+}
+
+TEST_CASE_METHOD(Program, "the seed and bfloat16 change the result, and the test file does not") {
+  const Flags flags{"--max-steps", "12", "--schedule", "none"};
+  train("base", flags);
+  CHECK(metrics("base")["steps"] == 12);
+  CHECK(metrics("base")["thaws"].empty());
+  train("seed", flags + Flags{"--seed", "1"});
+  CHECK_FALSE(same_weights("base", "seed"));
+  train("bf16", flags + Flags{"--bf16"});
+  CHECK_FALSE(same_weights("base", "bf16"));
+  check_export("bf16");
+
+  arguments.test = folder.write("other.csv", task_csv(5, 3));
+  const auto output = train("test", flags, {.terminal = true});
+  CHECK(same_weights("base", "test"));
+  CHECK_THAT(output, ContainsSubstring("[==============================] step 12/12"));
+}
+
+TEST_CASE_METHOD(Program, "the demo's encoder fits the demo's training data from scratch") {
+  const std::filesystem::path demo = FINETUNE_DEMO;
+  arguments = {demo / "small-bert", demo / "train.csv", demo / "train.csv"};
+  train("out", {"--from-scratch", "--epochs", "20", "--validation-share", "0"});
+  CHECK(metrics("out")["test_accuracy"] > 0.9);
+  CHECK(metrics("out")["temperature"] == 1);
+}
+
+TEST_CASE_METHOD(Program, "a mistake ends the program with its cause, and nothing is written") {
+  const std::tuple<Flags, int, std::string> mistakes[] = {
+      {{"--learning-rate", "nan"}, 2, "--learning-rate: \"nan\" is not a number"},
+      {{"--train", folder.write("bad.csv", "text,label\na,b\nc\n")}, 1, "bad.csv:3: this row has"},
+      {{"--freeze", "embedings"}, 1, "Did you mean \"embeddings\"?"},
+  };
+  for (const auto& [flags, status, message] : mistakes) {
+    const auto outcome = run("out", flags);
+    CHECK(outcome.status == status);
+    CHECK_THAT(outcome.output, ContainsSubstring(message));
+  }
+  CHECK_FALSE(std::filesystem::exists(folder / "out"));
+}
+
+TEST_CASE_METHOD(Program, "the program trains on a GPU", "[cuda]") {
+  train("out", {"--epochs", "6", "--device", cuda_device().str(), "--bf16", "--freeze",
+                "embeddings, encoder.layer.0"});
+  CHECK(metrics("out")["test_accuracy"] > 0.8);
+  check_export("out");
+}
+
+TEST_CASE_METHOD(Program, "MiniLM learns the demo's intents in a few steps", "[hub]") {
+  const std::filesystem::path demo = FINETUNE_DEMO;
+  arguments = {hub_model("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors"),
+               demo / "train.csv", demo / "test.csv"};
+  train("out", {"--epochs", "2"});
+  CHECK(metrics("out")["test_accuracy"] > 0.75);
+  check_export("out");
+}

@@ -1,0 +1,124 @@
+// The data and the recipe that a command line leads to.
+#include <thaw/core/tree.h>
+
+#include "finetune/task.h"
+#include "resume.h"
+
+using namespace finetune::testing;
+
+namespace {
+
+struct Setup : Task {
+  thaw::text::EncoderConfig config = thaw::text::load_encoder_config(arguments.model);
+
+  finetune::Data data() const { return finetune::load_data(arguments, config); }
+  void use(std::string_view csv) {
+    arguments.train = arguments.test = folder.write("own.csv", csv);
+  }
+  thaw::text::SequenceClassifier model() const {
+    return thaw::text::SequenceClassifier(finetune::initial_encoder(arguments),
+                                          thaw::text::SequenceClassifierOptions{{"a", "b"}});
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Setup, "the validation split is a tenth, at most 500, and spares rare labels") {
+  CHECK(data().validation.size() == 16);
+  CHECK(data().train.size() == 144);
+  use(task_csv(6000, 1));
+  CHECK(data().validation.size() == 500);
+  arguments.validation_share = 0;
+  CHECK(data().validation.pass(8).empty());
+  arguments.validation_share = 0.5;
+  use("text,label\na,x\nb,y\nc,z\nd,z\n");
+  CHECK(data().validation.labels == std::vector<int64_t>{2});
+}
+
+TEST_CASE_METHOD(Setup, "numeric labels are ordered by value") {
+  use("text,label\na,10\nb,other\nc,2\nd,0\n");
+  CHECK(data().label_names == std::vector<std::string>{"0", "2", "10", "other"});
+  CHECK(data().test.labels == std::vector<int64_t>{2, 3, 1, 0});
+}
+
+TEST_CASE_METHOD(Setup, "labels that cannot be meant are refused") {
+  arguments.test = folder.write("other.csv", "text,label\na,second\nb,fourth\n");
+  CHECK_FAILS(data(), "other.csv:3: the label \"fourth\" is not in the training file");
+  use("text,label\na,x\nb,x\n");
+  CHECK_FAILS(data(), "a classifier needs two");
+  use("text,label\na,Good\nb,bad\nc,good\n");
+  CHECK_FAILS(data(), "own.csv:4: the label \"good\" differs only in case from \"Good\" on line 2");
+}
+
+TEST_CASE_METHOD(Setup, "texts are cut to the flag's length or the model's, whichever is less") {
+  std::string text;
+  for (int i = 0; i < 300; ++i) text += "a ";
+  use("text,label\n" + text + ",x\nb,y\n");
+  arguments.max_length = GENERATE(5, 1000);
+  CHECK(data().test.texts[0].ids.size() == (arguments.max_length == 5 ? 5 : 128));
+}
+
+TEST_CASE_METHOD(Setup, "the epochs and the most steps decide the length of a run") {
+  const auto steps = [&](const finetune::Arguments& given) {
+    return finetune::Recipe(given, config, 10).steps;
+  };
+  CHECK(steps({}) == 30);
+  CHECK(steps({.max_steps = 45}) == 45);
+  CHECK(steps({.epochs = 4, .max_steps = 45}) == 40);
+  CHECK(steps({.epochs = 5, .max_steps = 45}) == 45);
+}
+
+TEST_CASE_METHOD(Setup, "learning rates follow the width of the model, or the flags") {
+  CHECK(finetune::Recipe(arguments, {.hidden_size = 384}, 10).learning_rate == 2e-4);
+  CHECK(finetune::Recipe(arguments, {.hidden_size = 768}, 10).learning_rate == 5e-5);
+
+  arguments.learning_rate = 0.1;
+  arguments.head_learning_rate = 0.5;
+  const auto classifier = model();
+  const auto optimizer = finetune::Recipe(arguments, config, 10).optimizer(classifier);
+  const auto rate = [&](const std::string& name) {
+    for (const auto& group : optimizer.param_groups()) {
+      for (const auto& parameter : group.params()) {
+        if (parameter.is_same(thaw::get_parameter(classifier, name)))
+          return group.options().get_lr();
+      }
+    }
+    return 0.0;
+  };
+  CHECK(rate("head.weight") == 0.5);
+  CHECK(rate("pooler.dense.weight") == 0.1);
+  CHECK(rate("encoder.layer.1.output.dense.weight") == Catch::Approx(0.081));
+}
+
+TEST_CASE_METHOD(Setup, "the cache is used where frozen layers will see their examples again") {
+  const auto [freeze, epochs, megabytes, used] = GENERATE(table<std::string, int, int, bool>({
+      {"embeddings, encoder.layer.0", 3, 1, true},
+      {"embeddings, encoder.layer.0", 3, 0, false},
+      {"embeddings, encoder.layer.0", 1, 1, false},
+      {"encoder.layer.0", 3, 1, false},
+      {"embeddings", 3, 1, false},
+      {"", 3, 1, false},
+  }));
+  arguments.freeze = freeze;
+  arguments.epochs = epochs;
+  const auto classifier = model();
+  const finetune::Recipe recipe(arguments, config, 20);
+  CHECK(
+      recipe.cache(classifier, thaw::Freezer(classifier, recipe.freezing), megabytes).has_value() ==
+      used);
+}
+
+TEST_CASE_METHOD(Setup, "a run's settings follow the content of its files, not their form") {
+  const auto settings = [&] {
+    return finetune::describe_run(arguments, {arguments, config, 10}, data(),
+                                  finetune::initial_encoder(arguments), false);
+  };
+  use("text,label\na,x\nb,y\n");
+  const auto original = settings();
+  arguments.train = folder.write("moved.tsv", "Label\tText\r\nx\ta\r\ny\tb\r\n");
+  CHECK(settings() == original);
+  SECTION("a text") { use("text,label\nc,x\nb,y\n"); }
+  SECTION("the name of a label") { use("text,label\na,w\nb,y\n"); }
+  SECTION("the schedule") { arguments.schedule = "none"; }
+  CHECK(settings() != original);
+}
