@@ -12,6 +12,9 @@ using Catch::Matchers::ContainsSubstring;
 std::string difference(const torch::Tensor& actual, const torch::Tensor& expected,
                        double tolerance);
 
+/// Compared with rather than asking empty(), so that a failure prints the difference.
+inline const std::string no_difference;
+
 /// The largest |actual - expected|.
 double max_error(const torch::Tensor& actual, const torch::Tensor& expected);
 
@@ -67,7 +70,7 @@ class LogCapture {
 }  // namespace thaw::testing
 
 #define CHECK_CLOSE(actual, expected, tolerance) \
-  CHECK(::thaw::testing::difference(actual, expected, tolerance) == std::string())
+  CHECK(::thaw::testing::difference(actual, expected, tolerance) == ::thaw::testing::no_difference)
 #define CHECK_SAME(actual, expected) CHECK_CLOSE(actual, expected, 0.0)
 /// The expression throws an error whose message contains `text`.
 #define CHECK_FAILS(expression, text) \

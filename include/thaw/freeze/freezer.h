@@ -48,7 +48,7 @@ struct FreezeGroup {
   int64_t phase = 0;
 };
 
-class [[nodiscard]] THAW_API Freezer {
+class THAW_API_NODISCARD Freezer {
  public:
   /// Checks the schedule against the model, which stays as it is until the first apply.
   Freezer(const ModuleRef& model, const FreezeSchedule& schedule,

@@ -66,7 +66,7 @@ class THAW_API Next {
 };
 
 /// Owns hooks and removes them when it is destroyed. It may outlive the model.
-class [[nodiscard]] THAW_API HookHandle {
+class THAW_API_NODISCARD HookHandle {
  public:
   HookHandle();
   explicit HookHandle(std::vector<detail::Attachment> attachments);

@@ -41,9 +41,8 @@ class THAW_API HookSite {
   /// Also names the module after `type`, as it would be named without its wrapper.
   HookSite(torch::nn::Module& module, const std::type_info& type);
   HookSite(const HookSite&);
-  HookSite& operator=(const HookSite&) {
-    return *this;
-  }  // NOLINT(bugprone-unhandled-self-assignment)
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment)
+  HookSite& operator=(const HookSite&) { return *this; }
 
   bool idle() const { return !active_->load(std::memory_order_relaxed); }
   const std::shared_ptr<HookList>& list() const { return list_; }

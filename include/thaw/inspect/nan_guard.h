@@ -37,7 +37,7 @@ struct NanFault {
   std::string message;
 };
 
-class [[nodiscard]] THAW_API NanGuard {
+class THAW_API_NODISCARD NanGuard {
  public:
   explicit NanGuard(const ModuleRef& model, const NanGuardOptions& options = {});
   NanGuard(NanGuard&&) noexcept;

@@ -84,7 +84,7 @@ class THAW_API Activations {
 };
 
 /// Captures until it is removed or destroyed. It may outlive the model.
-class [[nodiscard]] THAW_API Probe {
+class THAW_API_NODISCARD Probe {
  public:
   Probe(const ModuleRef& model, const std::vector<ProbeEntry>& entries, ProbeOptions options = {});
   Probe(Probe&&) noexcept;
