@@ -11,7 +11,7 @@
 #include "train/checkpoint/manifest.h"
 #include "train/checkpoint/optimizer_state.h"
 #include "train/checkpoint/random_state.h"
-#include "train/together.h"
+#include "train/checkpoint/together.h"
 
 namespace thaw {
 
@@ -178,29 +178,25 @@ fs::path Checkpointer::save(const Progress& progress) const {
     write_safetensors(draft / checkpoint_file::random, random_state);
     write_safetensors(draft / checkpoint_file::tensors, progress.tensors);
   };
-  return folder_ /
-         detail::run_together(caller, ranks, [&]() -> std::string {
-           if (progress.step < 0)
-             fail(caller, "the step is ", progress.step, "; it must not be negative.");
-           if (ranks.rank() != 0) return {};
-           return detail::publish_checkpoint(caller, folder_, progress.step, options_.keep, write)
-               .filename();
-         }).front();
+  if (progress.step < 0) fail(caller, "the step is ", progress.step, "; it must not be negative.");
+  const auto name = detail::run_on_first_rank(caller, ranks, [&] {
+    const auto path =
+        detail::publish_checkpoint(caller, folder_, progress.step, options_.keep, write);
+    return path.filename().string();
+  });
+  return folder_ / name;
 }
 
 std::optional<Progress> Checkpointer::resume() const {
   constexpr auto caller = "Checkpointer::resume";
   const auto& ranks = ranks_of(options_);
-  const auto name = detail::run_together(caller, ranks, [&]() -> std::string {
-                      return ranks.rank() == 0 ? latest_whole(caller, folder_).filename() : "";
-                    }).front();
+  const auto name = detail::run_on_first_rank(
+      caller, ranks, [&] { return latest_whole(caller, folder_).filename().string(); });
   if (name.empty()) return std::nullopt;
 
   Progress progress;
-  detail::run_together(caller, ranks, [&] {
-    progress = load_whole(caller, folder_ / name, model_, options_);
-    return std::string();
-  });
+  detail::run_on_all_ranks(
+      caller, ranks, [&] { progress = load_whole(caller, folder_ / name, model_, options_); });
   if (ranks.rank() == 0) detail::log(LogLevel::info, "Resumed from ", folder_ / name, ".");
   return progress;
 }
@@ -208,12 +204,11 @@ std::optional<Progress> Checkpointer::resume() const {
 Progress Checkpointer::load(const fs::path& checkpoint) const {
   constexpr auto caller = "Checkpointer::load";
   Progress progress;
-  detail::run_together(caller, ranks_of(options_), [&] {
+  detail::run_on_all_ranks(caller, ranks_of(options_), [&] {
     if (const auto damage = detail::find_damage(caller, checkpoint)) {
       fail(caller, checkpoint, " is not a whole checkpoint: ", *damage, ".");
     }
     progress = load_whole(caller, checkpoint, model_, options_);
-    return std::string();
   });
   return progress;
 }
