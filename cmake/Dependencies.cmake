@@ -13,6 +13,16 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(THAW_XXHASH_INCLUDE_DIR xxhash.h REQUIRED) # Used header-only.
 
+# thaw::parallel is built wherever there is an MPI, unless the option says otherwise.
+if(THAW_BUILD_PARALLEL OR NOT DEFINED THAW_BUILD_PARALLEL)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
+option(THAW_BUILD_PARALLEL "Build thaw::parallel (needs MPI)" ${MPI_CXX_FOUND})
+if(THAW_BUILD_PARALLEL)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+endif()
+
 if(THAW_BUILD_TEXT)
   find_package(sentencepiece REQUIRED)
   find_package(utf8proc REQUIRED)

@@ -9,6 +9,9 @@ install(TARGETS thaw EXPORT thawTargets)
 if(THAW_BUILD_TEXT)
   install(TARGETS thaw_text EXPORT thawTargets)
 endif()
+if(THAW_BUILD_PARALLEL)
+  install(TARGETS thaw_parallel EXPORT thawTargets)
+endif()
 install(EXPORT thawTargets NAMESPACE thaw:: DESTINATION ${package_dir})
 
 configure_package_config_file(cmake/thawConfig.cmake.in thawConfig.cmake

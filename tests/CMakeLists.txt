@@ -41,6 +41,9 @@ endfunction()
 
 # A folder with *_test.cpp files is a suite. Its CMakeLists.txt, if it has one, adds what it needs.
 file(GLOB folders LIST_DIRECTORIES ON CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+if(NOT THAW_BUILD_PARALLEL)
+  list(REMOVE_ITEM folders parallel)
+endif()
 foreach(folder IN LISTS folders)
   file(GLOB cases CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   file(GLOB extras CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)

@@ -1,0 +1,52 @@
+// Training one model on several ranks, each with its share of every batch:
+//
+//     const auto rows = world.share(sampler.batch(step, batch_size));
+//     if (!rows.empty()) mean_loss(rows).backward();
+//     parallel.average_gradients(rows.size());
+//     optimizer.step();
+//
+// It installs no hook and fixes no set of parameters: each step sends what is trainable then. The
+// World and the model must outlive it, and all ranks must make each call.
+#pragma once
+
+#include <cstdint>
+
+#include <thaw/core/api.h>
+#include <thaw/core/module_ref.h>
+#include <thaw/parallel/world.h>
+
+namespace thaw {
+class Freezer;
+}
+
+namespace thaw::parallel {
+
+struct DataParallelOptions {
+  /// Checked at once to have the same schedule on all ranks. Without it, a difference is found at
+  /// the first step where it shows.
+  const Freezer* freezer = nullptr;
+  /// Tensors are joined into messages of up to this size. A larger one is a message of its own.
+  int64_t bucket_bytes = int64_t{4} << 20;
+  /// At each step, modules in training mode take rank 0's buffers, such as BatchNorm statistics.
+  bool sync_buffers = true;
+};
+
+class THAW_API DataParallel {
+ public:
+  /// Checks that all ranks have the same model, and gives them rank 0's weights and buffers. Ranks
+  /// whose default generator is in the state of a lower rank's get a seed of their own for dropout.
+  DataParallel(const World& world, ModuleRef model, const DataParallelOptions& options = {});
+
+  /// Replaces the gradient of each trainable parameter with the weighted mean over all ranks. Call
+  /// it after the step's last backward pass. `weight` is what this rank's loss is a mean over, such
+  /// as its examples, and may be 0. A gradient that a rank lacks counts as zeros; one that all lack
+  /// stays undefined. Returns the bytes of tensors that were exchanged.
+  int64_t average_gradients(double weight = 1.0) const;
+
+ private:
+  detail::Communicator* communicator_;
+  ModuleRef model_;
+  DataParallelOptions options_;
+};
+
+}  // namespace thaw::parallel

@@ -1,0 +1,211 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include <ATen/Context.h>
+#include <ATen/ops/zeros_like.h>
+
+#include <thaw/core/tree.h>
+#include <thaw/freeze/freezer.h>
+#include <thaw/parallel/data_parallel.h>
+#include <thaw/random/state.h>
+
+#include "core/json.h"
+#include "core/messages.h"
+#include "core/paths.h"
+#include "parallel/buckets.h"
+#include "parallel/communicator.h"
+
+namespace thaw::parallel {
+namespace {
+
+using detail::Communicator;
+using detail::concat;
+using detail::fail;
+using detail::Json;
+using detail::quote;
+
+/// A model's tensors, each once however many names it has.
+struct ModelTensors {
+  explicit ModelTensors(const ModuleRef& model) {
+    std::unordered_set<const void*> seen;
+    for (const auto& [path, module] : named_modules(model)) {
+      for (const auto& [name, parameter] : named_parameters(module, false)) {
+        if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
+        parameters.emplace_back(detail::join_path(path, name), parameter);
+      }
+      for (const auto& [name, buffer] : named_buffers(module, false)) {
+        if (!seen.insert(buffer.unsafeGetTensorImpl()).second) continue;
+        buffers.emplace_back(detail::join_path(path, name), buffer);
+        if (module.is_training()) live_buffers.push_back(buffers.size() - 1);
+      }
+    }
+  }
+
+  /// A line for each tensor.
+  std::string describe() const {
+    std::string text;
+    for (const auto* list : {&parameters, &buffers}) {
+      for (const auto& [name, tensor] : *list) {
+        text += concat(name, " ", tensor.sizes(), " ", tensor.scalar_type(), "\n");
+      }
+    }
+    return text;
+  }
+
+  std::vector<StateDict::value_type> parameters;
+  std::vector<StateDict::value_type> buffers;
+  std::vector<size_t> live_buffers;  // The positions of those whose module is in training mode.
+};
+
+/// An error on every rank, with the first line that differs, unless all have the same `text`.
+void check_same(std::string_view caller, Communicator& ranks, std::string_view what,
+                const std::string& text) {
+  const auto hashes = ranks.meet(caller, std::to_string(derive_seed(0, text)));
+  const auto other = std::ranges::find_if(hashes, [&](auto& hash) { return hash != hashes[0]; });
+  if (other == hashes.end()) return;
+  const auto rank = other - hashes.begin();
+  const auto texts = ranks.meet(caller, text);
+  const auto first = detail::split(texts[0], '\n');
+  const auto second = detail::split(texts[rank], '\n');
+  const auto [left, right] = std::ranges::mismatch(first, second);
+  const auto show = [](auto line, auto end) {
+    return line == end || line->empty() ? "nothing more" : quote(*line);
+  };
+  fail(caller, "the ranks disagree about ", what, ": rank 0 has ", show(left, first.end()),
+       " where rank ", rank, " has ", show(right, second.end()), ".");
+}
+
+/// Generators that already differ, as after a resume, are left alone.
+void separate_default_generators(std::string_view caller, Communicator& ranks) {
+  const auto state = RngState::capture().state_dict().at("cpu");
+  const auto seed =
+      derive_seed(0, {static_cast<const char*>(state.const_data_ptr()), state.nbytes()});
+  const auto seeds = ranks.meet(caller, std::to_string(seed));
+  if (std::ranges::find(seeds, seeds[ranks.rank()]) - seeds.begin() < ranks.rank()) {
+    at::manual_seed(derive_seed(seed, "dropout", ranks.rank()));
+  }
+}
+
+/// What a rank brings to a step.
+struct StepReport {
+  static constexpr char frozen = '-';
+  static constexpr char unused = 'u';
+  static constexpr char used = 'g';
+
+  double weight = 0;
+  std::string parameters;  // One of those marks for each.
+  std::vector<size_t> live_buffers;
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(StepReport, weight, parameters, live_buffers)
+};
+
+std::vector<StepReport> gather_reports(std::string_view caller, Communicator& ranks,
+                                       const ModelTensors& tensors, double weight) {
+  StepReport own{.weight = weight, .live_buffers = tensors.live_buffers};
+  for (const auto& [_, parameter] : tensors.parameters) {
+    own.parameters += !parameter.requires_grad()                 ? StepReport::frozen
+                      : weight > 0 && parameter.grad().defined() ? StepReport::used
+                                                                 : StepReport::unused;
+  }
+  std::string message;
+  Json::to_msgpack(Json(own), message);
+  std::vector<StepReport> reports;
+  for (const auto& bytes : ranks.meet(caller, message)) {
+    reports.push_back(Json::from_msgpack(bytes).get<StepReport>());
+  }
+  return reports;
+}
+
+void check_same_frozen_set(std::string_view caller, const ModelTensors& tensors,
+                           const std::vector<StepReport>& reports) {
+  for (size_t rank = 1; rank < reports.size(); ++rank) {
+    for (size_t i = 0; i < tensors.parameters.size(); ++i) {
+      const bool frozen = reports[rank].parameters[i] == StepReport::frozen;
+      if (frozen == (reports[0].parameters[i] == StepReport::frozen)) continue;
+      fail(caller, "the ranks disagree about the schedule: ", quote(tensors.parameters[i].first),
+           " is frozen on rank ", frozen ? rank : 0, " and trains on rank ", frozen ? 0 : rank,
+           ".");
+    }
+  }
+}
+
+/// Leaves a dense gradient on each parameter that any rank used, and returns those gradients.
+std::vector<at::Tensor> gradients_to_sum(const ModelTensors& tensors,
+                                         const std::vector<StepReport>& reports, int rank) {
+  std::vector<at::Tensor> gradients;
+  for (size_t i = 0; i < tensors.parameters.size(); ++i) {
+    const auto& parameter = tensors.parameters[i].second;
+    const auto used = [&](const auto& report) { return report.parameters[i] == StepReport::used; };
+    auto& gradient = parameter.mutable_grad();
+    if (std::ranges::any_of(reports, used)) {
+      gradient = used(reports[rank]) ? gradient.to_dense() : at::zeros_like(parameter);
+      gradients.push_back(gradient);
+    } else if (parameter.requires_grad()) {
+      gradient.reset();
+    }
+  }
+  return gradients;
+}
+
+int64_t broadcast_tensors(const Communicator& ranks, const std::vector<at::Tensor>& tensors,
+                          int64_t bucket_bytes) {
+  return detail::update_in_buckets(tensors, bucket_bytes, /*widen=*/false,
+                                   [&](const at::Tensor& flat) { ranks.broadcast(flat); });
+}
+
+}  // namespace
+
+DataParallel::DataParallel(const World& world, ModuleRef model, const DataParallelOptions& options)
+    : communicator_(world.communicator_.get()), model_(std::move(model)), options_(options) {
+  constexpr auto caller = "parallel::DataParallel";
+  auto& ranks = *communicator_;
+  const ModelTensors tensors(model_);
+  check_same(caller, ranks, "the model", tensors.describe());
+  check_same(caller, ranks, "the schedule", options.freezer ? options.freezer->table() : "");
+  check_same(
+      caller, ranks, "the options",
+      concat("bucket_bytes ", options.bucket_bytes, "\nsync_buffers ", options.sync_buffers));
+  if (options.bucket_bytes < 1) {
+    fail(caller, "bucket_bytes is ", options.bucket_bytes, "; it must be at least 1.");
+  }
+  std::vector<at::Tensor> all;
+  for (const auto& [name, parameter] : tensors.parameters) {
+    if (parameter.is_complex()) fail(caller, quote(name), " is complex, which is not supported.");
+    all.push_back(parameter);
+  }
+  for (const auto& [_, buffer] : tensors.buffers) all.push_back(buffer);
+  if (ranks.size() == 1) return;
+  separate_default_generators(caller, ranks);
+  ranks.transfer([&] { broadcast_tensors(ranks, all, options.bucket_bytes); });
+}
+
+int64_t DataParallel::average_gradients(double weight) const {
+  constexpr auto caller = "parallel::DataParallel::average_gradients";
+  auto& ranks = *communicator_;
+  if (ranks.size() == 1) {
+    detail::normalize_weights(caller, {weight});
+    return 0;
+  }
+  const ModelTensors tensors(model_);
+  check_same(caller, ranks, "the model", tensors.describe());
+  const auto reports = gather_reports(caller, ranks, tensors, weight);
+  check_same_frozen_set(caller, tensors, reports);
+  std::vector<double> weights(reports.size());
+  std::ranges::transform(reports, weights.begin(), &StepReport::weight);
+  const double share = detail::normalize_weights(caller, weights)[ranks.rank()];
+
+  std::vector<at::Tensor> buffers;
+  if (options_.sync_buffers) {
+    for (const size_t i : reports[0].live_buffers) buffers.push_back(tensors.buffers[i].second);
+  }
+  int64_t bytes = 0;
+  ranks.transfer([&] {
+    bytes += detail::update_in_buckets(
+        gradients_to_sum(tensors, reports, ranks.rank()), options_.bucket_bytes, /*widen=*/true,
+        [&](const at::Tensor& flat) { ranks.sum(flat.mul_(share)); });
+    bytes += broadcast_tensors(ranks, buffers, options_.bucket_bytes);
+  });
+  return bytes;
+}
+
+}  // namespace thaw::parallel

@@ -1,0 +1,3 @@
+target_link_libraries(test_parallel PRIVATE thaw::parallel)
+target_compile_definitions(test_parallel PRIVATE
+  THAW_MPIEXEC="${MPIEXEC_EXECUTABLE}" THAW_TEST_PROGRAM="$<TARGET_FILE:test_parallel>")

@@ -1,0 +1,104 @@
+// Ranks that die, end early or fall out of step, and the run that resumes afterwards.
+#include <csignal>
+
+#include <thaw/core/error.h>
+#include <thaw/freeze/freezer.h>
+#include <thaw/random/state.h>
+#include <thaw/random/tracker.h>
+#include <thaw/train/adamw.h>
+#include <thaw/train/checkpoint.h>
+
+#include "parallel/launch.h"
+
+using thaw::testing::ContainsSubstring;
+using thaw::testing::launch;
+
+TEST_CASE("a run whose rank dies resumes with the bits of an unbroken one") {
+  const thaw::testing::TempDir dir;
+  const auto run = [&](int ranks, const std::string& folder, const std::string& last_step) {
+    return launch(ranks, "[long-run]",
+                  {"RUN_FOLDER=" + (dir / folder).string(), "LAST_STEP=" + last_step});
+  };
+  const auto unbroken = run(2, "unbroken", "none");
+  INFO(unbroken.output);
+  REQUIRE(unbroken.succeeded);
+  REQUIRE_FALSE(run(2, "killed", "6").succeeded);
+  REQUIRE(thaw::list_checkpoints(dir / "killed").back().filename() == "step-00000004");
+  std::filesystem::copy(dir / "killed", dir / "widened", std::filesystem::copy_options::recursive);
+
+  REQUIRE(run(2, "killed", "none").succeeded);
+  // The checksums cover every other file.
+  CHECK(thaw::testing::read_bytes(dir / "killed/step-00000012/checksums.txt") ==
+        thaw::testing::read_bytes(dir / "unbroken/step-00000012/checksums.txt"));
+
+  const auto widened = run(3, "widened", "none");
+  CHECK(widened.succeeded);
+  CHECK_THAT(widened.output,
+             ContainsSubstring("ranks was 2 and is now 3, so the run is no longer"));
+}
+
+TEST_CASE("a run with dropout, a stream and a thaw, in which rank 1 may die", "[.long-run]") {
+  const thaw::parallel::World world;
+  torch::manual_seed(0);
+  const auto inputs = torch::randn({20, 4});
+  torch::nn::Sequential model(torch::nn::Linear(4, 16), torch::nn::BatchNorm1d(16),
+                              torch::nn::Dropout(0.3), torch::nn::Linear(16, 1));
+  thaw::Freezer freezer(model, thaw::FreezeSchedule::unfreeze_at({{"0", 5}}));
+  const thaw::parallel::DataParallel parallel(world, model, {.freezer = &freezer});
+  thaw::AdamW optimizer(model->parameters());
+  thaw::RngTracker rng;
+  rng.add("noise", thaw::derive_seed(0, "noise", world.rank()));
+  thaw::ShuffleSampler sampler(20);
+  const thaw::Checkpointer checkpoints(
+      std::getenv("RUN_FOLDER"), model,
+      {.optimizer = &optimizer, .freezer = &freezer, .rng = &rng, .ranks = &world});
+
+  for (auto step = checkpoints.resume().value_or(thaw::Progress()).step; step < 12;) {
+    if (world.rank() == 1 && std::to_string(step) == std::getenv("LAST_STEP")) std::raise(SIGKILL);
+    freezer.apply(step);
+    optimizer.zero_grad();
+    const auto rows = world.share(sampler.batch(step, 7));
+    const auto x =
+        inputs.index_select(0, torch::tensor(std::vector<int64_t>(rows.begin(), rows.end())));
+    model->forward(x + rng.randn(x.sizes(), "noise")).square().mean().backward();
+    parallel.average_gradients(static_cast<double>(rows.size()));
+    optimizer.step();
+    if (++step % 4 == 0) CHECK(std::filesystem::exists(checkpoints.save({.step = step})));
+  }
+}
+
+TEST_CASE("a checkpoint that fails on one rank fails on all", "[.all-ranks]") {
+  const auto& world = thaw::testing::shared_world();
+  const thaw::testing::TempDir dir;
+  const auto file = world.all_gather(dir.write("file", "").string()).front();
+  const torch::nn::Linear model(1, 1);
+  const thaw::Checkpointer checkpoints(file, model, {.ranks = &world});
+  CHECK_FAILS(checkpoints.save({}), "Not a directory");
+  CHECK_FAILS(checkpoints.resume(), "Not a directory");
+}
+
+TEST_CASE("a rank that ends early or makes another call is an error, not a hang") {
+  const auto job = launch(3, GENERATE("[early-end]", "[other-call]"));
+  INFO(job.output);
+  CHECK(job.succeeded);
+}
+
+TEST_CASE("rank 1 ends early", "[.early-end]") {
+  {
+    const thaw::parallel::World world;
+    if (world.rank() != 1) CHECK_FAILS(world.mean(1), "while rank 1 has ended");
+  }
+  CHECK_FAILS(thaw::parallel::World(), "MPI has ended");
+}
+
+TEST_CASE("rank 1 makes another call", "[.other-call]") {
+  const int threads = torch::get_num_threads();
+  const thaw::parallel::World world({.share_cores = false});
+  CHECK(torch::get_num_threads() == threads);
+  if (world.rank() == 1) {
+    CHECK_FAILS(world.all_gather("a"), "while rank 0 is in parallel::World::mean");
+  } else {
+    CHECK_FAILS(world.mean(1), "while rank 1 is in parallel::World::all_gather");
+  }
+  CHECK_FAILS(world.mean(1), "out of step");
+}
