@@ -20,7 +20,7 @@ void ActivationStatistics::add(const at::Tensor& activations) {
   max_ = first ? rows.amax(0) : max_.maximum(rows.amax(0));
 }
 
-const at::Tensor& ActivationStatistics::require(const at::Tensor& sum) const {
+at::Tensor ActivationStatistics::require(const at::Tensor& sum) const {
   if (count() == 0) detail::fail("ActivationStatistics", "no activations have been added");
   return sum;
 }

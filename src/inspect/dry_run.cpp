@@ -7,7 +7,8 @@
 #include <torch/nn/modules/embedding.h>
 
 #include <thaw/core/tree.h>
-#include <thaw/random/state.h>
+
+#include "random/tape.h"
 
 namespace thaw::detail {
 namespace {
@@ -81,14 +82,15 @@ void dry_run(const ModuleRef& model, const std::function<void()>& code) {
   for (const auto& [_, module] : named_modules(model)) saved.emplace_back(module);
 
   std::exception_ptr failure;
-  const RngState random = RngState::capture();
-  try {
-    model.train(false);
-    code();
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  random.restore();
+  const RngTape random = RngTape::record([&] {
+    try {
+      model.train(false);
+      code();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  });
+  random.rewind();
   for (const SavedModule& module : saved) module.restore();
   if (failure) std::rethrow_exception(failure);
 }

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include <thaw/analysis/cka.h>
 #include <thaw/core/tree.h>
 #include <thaw/inspect/layer_analysis.h>
@@ -24,6 +26,20 @@ at::Tensor average_positions(std::string_view caller, const at::Tensor& output,
   const at::Tensor real = mask.to(output.device(), at::kBool).unsqueeze(2);
   return values.where(real, 0).sum(1).div(real.sum(1).clamp_min(1));
 }
+
+/// Says in which layer a step failed, and with the caller that the user knows.
+void in_layer(std::string_view caller, const std::string& name, const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    fail(caller, "in ", detail::quote(name), ", ", message.substr(message.find(": ") + 2));
+  }
+}
+
+}  // namespace
+
+namespace detail {
 
 /// One layer's linear probe: it learns until the first batch is scored.
 class LayerProbe {
@@ -60,17 +76,7 @@ struct AnalysedLayer {
   LinearCka cka;
 };
 
-/// Says in which layer a step failed, and with the caller that the user knows.
-void in_layer(std::string_view caller, const std::string& name, const std::function<void()>& step) {
-  try {
-    step();
-  } catch (const Error& error) {
-    const std::string_view message = error.what();
-    fail(caller, "in ", detail::quote(name), ", ", message.substr(message.find(": ") + 2));
-  }
-}
-
-}  // namespace
+}  // namespace detail
 
 struct LayerAnalysis::State {
   enum class Phase { none, fit, score };
@@ -78,7 +84,7 @@ struct LayerAnalysis::State {
   ModuleRef model;
   LayerAnalysisOptions options;
   std::vector<std::string> names;
-  std::vector<AnalysedLayer> layers;
+  std::vector<detail::AnalysedLayer> layers;
   Phase phase = Phase::none;
   bool phase_has_reference = false;
 
@@ -131,9 +137,10 @@ struct LayerAnalysis::State {
     const Tensors theirs = has_reference
                                ? capture(caller, *options.reference, batch.reference_forward, batch)
                                : Tensors();
-    std::vector<AnalysedLayer> updated = layers;  // Shares the sums, which are never edited.
+    std::vector<detail::AnalysedLayer> updated =
+        layers;  // Shares the sums, which are never edited.
     for (size_t i = 0; i < updated.size(); ++i) {
-      AnalysedLayer& layer = updated[i];
+      detail::AnalysedLayer& layer = updated[i];
       layer.features = ours[i].size(1);
       in_layer(caller, names[i], [&] {
         if (next == Phase::fit) {
@@ -163,7 +170,7 @@ LayerAnalysis::LayerAnalysis(const ModuleRef& model, const Selector& layers,
   probe(model, names).remove();
   if (options.reference) probe(*options.reference, names).remove();
   state_ = std::make_unique<State>(
-      State{model, std::move(options), names, std::vector<AnalysedLayer>(names.size())});
+      State{model, std::move(options), names, std::vector<detail::AnalysedLayer>(names.size())});
 }
 
 LayerAnalysis::~LayerAnalysis() = default;
@@ -181,7 +188,7 @@ void LayerAnalysis::score(const LayerBatch& batch) {
 std::vector<LayerResult> LayerAnalysis::results() const {
   std::vector<LayerResult> results;
   for (size_t i = 0; i < state_->layers.size(); ++i) {
-    const AnalysedLayer& layer = state_->layers[i];
+    const detail::AnalysedLayer& layer = state_->layers[i];
     results.push_back(
         {.name = state_->names[i],
          .features = layer.features,

@@ -1,5 +1,6 @@
 #include <functional>
 #include <mutex>
+#include <utility>
 
 #include <thaw/inspect/nan_guard.h>
 
@@ -11,7 +12,6 @@ namespace thaw {
 namespace {
 
 using detail::concat;
-using detail::describe_module;
 
 /// Such as "2 NaN and 1 infinite of 12 values". Empty if all is well.
 std::string count_spoilt(const at::Tensor& tensor, bool allow_negative_infinity) {
@@ -34,6 +34,10 @@ std::string count_spoilt(const at::Tensor& tensor, bool allow_negative_infinity)
                 infinities > 0 ? detail::with_commas(infinities) + " infinite " : "", "of ",
                 detail::with_commas(values.numel()), " values");
 }
+
+}  // namespace
+
+namespace detail {
 
 /// Remembers the first fault. Hooks on tensors hold it weakly, since a graph may outlive the guard.
 class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
@@ -78,7 +82,7 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
     for (const StateDict& tensors : {named_parameters(module), named_buffers(module)}) {
       for (const auto& [name, tensor] : tensors) {
         const std::string spoilt = count_spoilt(tensor, options_.allow_negative_infinity);
-        if (!spoilt.empty()) return concat(" Its ", detail::quote(name), " has ", spoilt, ".");
+        if (!spoilt.empty()) return concat(" Its ", quote(name), " has ", spoilt, ".");
       }
     }
     for (size_t i = 0; i < call.inputs().size(); ++i) {
@@ -98,12 +102,10 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
                             const at::Tensor& output) {
     // A hook on a leaf, such as a parameter that is returned as it is, would stay for good.
     if (!output.defined() || !output.grad_fn()) return;
-    detail::watch_gradient(output,
-                           [weak = weak_from_this(), module, subject](const at::Tensor& gradient) {
-                             if (const auto finder = weak.lock())
-                               finder->see_gradient(module, subject, gradient);
-                             return gradient;
-                           });
+    watch_gradient(output, [weak = weak_from_this(), module, subject](const at::Tensor& gradient) {
+      if (const auto finder = weak.lock()) finder->see_gradient(module, subject, gradient);
+      return gradient;
+    });
   }
 
   void see_gradient(const std::string& module, const std::string& subject,
@@ -126,30 +128,30 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
       fault_ = fault;
     }
     last_output_.local().clear();
-    detail::log(LogLevel::warning, fault.message);
+    log(LogLevel::warning, fault.message);
   }
 
   const NanGuardOptions options_;
   mutable std::mutex mutex_;
   std::optional<NanFault> fault_;
   // What was last found finite, for messages. An accelerator's backward has a thread of its own.
-  detail::PerThread<std::string> last_output_;
+  PerThread<std::string> last_output_;
   std::string last_gradient_;
 };
 
-}  // namespace
+}  // namespace detail
 
 struct NanGuard::State {
-  std::shared_ptr<FaultFinder> finder;
+  std::shared_ptr<detail::FaultFinder> finder;
   std::vector<detail::Attachment> hooks;
 };
 
 NanGuard::NanGuard(const ModuleRef& model, const NanGuardOptions& options)
     : state_(std::make_unique<State>()) {
-  state_->finder = std::make_shared<FaultFinder>(options);
+  state_->finder = std::make_shared<detail::FaultFinder>(options);
   state_->hooks =
       detail::watch_outputs("NanGuard", model, select_modules(model, options.modules, "NanGuard"),
-                            std::bind_front(&FaultFinder::see_outputs, state_->finder));
+                            std::bind_front(&detail::FaultFinder::see_outputs, state_->finder));
   if (state_->hooks.empty()) {
     detail::fail("NanGuard", "hooks reach none of the modules that ",
                  detail::quote(options.modules.text()),

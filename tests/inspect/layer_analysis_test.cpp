@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <thaw/analysis/cka.h>
 #include <thaw/inspect/layer_analysis.h>
 
@@ -125,3 +127,24 @@ TEST_CASE("layer analysis refuses a bad batch and does not count it") {
               R"(thaw::LayerAnalysis::score: in "3", the features hold a NaN)");
   CHECK(analysis.results()[0].cka == before[0].cka);
 }
+
+#ifdef __GLIBC__
+TEST_CASE("the memory of a layer analysis does not grow with the examples") {
+  torch::nn::Sequential model(torch::nn::Linear(4, 64));
+  torch::nn::Sequential reference(torch::nn::Linear(4, 64));
+  const auto x = torch::randn({256, 4});
+  const thaw::LayerBatch batch{.forward = [&] { model->forward(x); },
+                               .reference_forward = [&] { reference->forward(x); },
+                               .labels = torch::arange(256) % 2};
+  thaw::LayerAnalysis analysis(model, "0", {.reference = reference});
+  for (const auto phase : {&thaw::LayerAnalysis::fit, &thaw::LayerAnalysis::score}) {
+    const auto bytes_after = [&](int batches) {
+      for (int i = 0; i < batches; ++i) (analysis.*phase)(batch);
+      const auto heap = mallinfo2();
+      return heap.uordblks + heap.hblkhd;
+    };
+    const size_t early = bytes_after(20);
+    CHECK(bytes_after(200) < early + 500'000);  // Keeping the features would take 26 MB.
+  }
+}
+#endif

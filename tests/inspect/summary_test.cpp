@@ -1,6 +1,7 @@
 #include <thaw/hooks/nn.h>
 #include <thaw/inspect/summary.h>
 #include <thaw/random/state.h>
+#include <thaw/random/tracker.h>
 
 #include "support/testing.h"
 
@@ -85,6 +86,15 @@ TEST_CASE("a summary leaves the model and the random state as they were") {
   CHECK_FALSE(model.head[1]->is_training());
   CHECK_FALSE(thaw::is_hooked(*model.rnn));
   CHECK_NOTHROW(loss.backward());
+}
+
+TEST_CASE("a summary leaves named random streams where they were") {
+  thaw::RngTracker rng;
+  rng.add("noise", 1);
+  torch::nn::Linear model(3, 3);
+  torch::Tensor drawn;
+  thaw::summary(model, [&] { model(drawn = rng.randn({3}, "noise")); });
+  CHECK_SAME(rng.randn({3}, "noise"), drawn);
 }
 
 TEST_CASE("a summary counts a shared module once and shows it under each name") {

@@ -39,7 +39,7 @@ class THAW_API ActivationStatistics {
   at::Tensor zero_fraction() const;
 
  private:
-  const at::Tensor& require(const at::Tensor& sum) const;
+  at::Tensor require(const at::Tensor& sum) const;
 
   ActivationStatisticsOptions options_;
   detail::RunningMean mean_;
