@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdio>
 #include <iostream>
+#include <stdexcept>
 
 #include <thaw/core/device.h>
 #include <thaw/formats/read.h>

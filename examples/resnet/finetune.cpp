@@ -48,7 +48,7 @@ void train(ResNet18& model, const Examples& examples, const FinetuneArguments& a
   thaw::LrScheduler rates(optimizer, {.total_steps = arguments.steps, .thaw_warmup_steps = tenth},
                           freezer);
   thaw::ShuffleSampler sampler(examples.size(), {.seed = arguments.seed, .drop_last = true});
-  std::cout << freezer.table() << std::endl;
+  std::cout << freezer.table() << '\n' << std::flush;
 
   double loss_sum = 0;
   for (int64_t step = 0; step < arguments.steps; ++step) {
@@ -65,8 +65,8 @@ void train(ResNet18& model, const Examples& examples, const FinetuneArguments& a
 
     loss_sum += loss.item<double>();
     if ((step + 1) % tenth == 0) {
-      std::cout << "step " << step + 1 << ": loss " << loss_sum / static_cast<double>(tenth)
-                << std::endl;
+      std::cout << "step " << step + 1 << ": loss " << loss_sum / static_cast<double>(tenth) << '\n'
+                << std::flush;
       loss_sum = 0;
     }
   }
