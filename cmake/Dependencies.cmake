@@ -3,6 +3,13 @@
 if(NOT TARGET torch)
   find_package(Torch REQUIRED)
 endif()
+include(${CMAKE_CURRENT_LIST_DIR}/TorchVersion.cmake)
+thaw_torch_version(THAW_TORCH_VERSION)
+if(THAW_TORCH_VERSION AND THAW_TORCH_VERSION VERSION_LESS 2.8)
+  message(FATAL_ERROR "thaw needs libtorch 2.8 or newer, but found ${THAW_TORCH_VERSION} in "
+    "${Torch_DIR}. Set Torch_DIR to the share/cmake/Torch folder of a newer one.")
+endif()
+
 find_package(Eigen3 3.4...5 QUIET NO_MODULE)
 if(NOT TARGET Eigen3::Eigen) # Eigen 3.4 refuses a range that spans major versions.
   find_package(Eigen3 3.4 REQUIRED NO_MODULE)

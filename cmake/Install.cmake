@@ -18,4 +18,4 @@ configure_package_config_file(cmake/thawConfig.cmake.in thawConfig.cmake
   INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(thawConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/thawConfig.cmake ${PROJECT_BINARY_DIR}/thawConfigVersion.cmake
-  DESTINATION ${package_dir})
+  cmake/TorchVersion.cmake DESTINATION ${package_dir})
