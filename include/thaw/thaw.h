@@ -39,6 +39,7 @@
 #include <thaw/train/lr_schedule.h>
 #include <thaw/train/parameter_groups.h>
 #include <thaw/train/ranks.h>
+#include <thaw/train/recompute.h>
 #include <thaw/train/sampler.h>
 #include <thaw/weights/hooks.h>
 #include <thaw/weights/load.h>
