@@ -1,6 +1,7 @@
 // Helpers over the entries of a StateDict, shared by reading, writing and loading.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <string_view>
 #include <vector>

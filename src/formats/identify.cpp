@@ -17,6 +17,10 @@ std::string leading_text(std::string_view bytes) {
   return text;
 }
 
+bool is_ascii_text(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [](unsigned char c) { return c >= '\t' && c < 0x7F; });
+}
+
 void refuse_known_strangers(const Source& source) {
   const std::string_view bytes = source.bytes();
   if (bytes.starts_with("GGUF")) {
@@ -61,7 +65,7 @@ FileKind identify(const Source& source) {
     return FileKind::json;
   }
   if (bytes.size() <= 8) source.fail_cut_off();
-  if (bytes[8] == '{') return FileKind::safetensors;
+  if (bytes[8] == '{' && !is_ascii_text(bytes.substr(0, 8))) return FileKind::safetensors;
   if (bytes.substr(0, 64).find_first_not_of('\0') == std::string_view::npos) {
     source.fail("starts with zeros, as an unfinished download does. Download or copy it again.");
   }

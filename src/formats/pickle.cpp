@@ -158,7 +158,8 @@ class PickleMachine {
   template <class Number>
   Number take() {
     Number number;
-    std::memcpy(&number, take_bytes(sizeof number).data(), sizeof number);
+    const std::string_view bytes = take_bytes(sizeof number);
+    std::memcpy(&number, bytes.data(), bytes.size());
     return number;
   }
 

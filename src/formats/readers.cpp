@@ -1,7 +1,7 @@
 #include "formats/readers.h"
 
-#include <algorithm>
 #include <mutex>
+#include <vector>
 
 #include "formats/source.h"
 

@@ -35,7 +35,8 @@ class THAW_API Source {
   template <class Number>
   Number number_at(uint64_t offset) const {
     Number number;
-    std::memcpy(&number, slice(offset, sizeof number).data(), sizeof number);
+    const std::string_view bytes = slice(offset, sizeof number);
+    std::memcpy(&number, bytes.data(), bytes.size());
     return number;
   }
 

@@ -28,10 +28,10 @@ std::optional<std::string> scalar_text(const PyValue& value) {
 }
 
 /// libtorch's pickle_save wraps its dicts and lists in a call that gives their type.
-const PyValue& without_type_tag(const PyValue& value) {
-  const bool tagged = value.kind == PyValue::Kind::call && !value.arguments->items.empty() &&
-                      value.global_name().starts_with("torch.jit._pickle.");
-  return tagged ? *value.arguments->items[0] : value;
+const PyValue* without_type_tag(const PyValue* value) {
+  const bool tagged = value->kind == PyValue::Kind::call && !value->arguments->items.empty() &&
+                      value->global_name().starts_with("torch.jit._pickle.");
+  return tagged ? value->arguments->items[0] : value;
 }
 
 /// The legacy form gives a module's class as the persistent id ("module", class, file, source).
@@ -79,7 +79,7 @@ class CheckpointWalker {
   }
 
   void visit(const std::string& name, const PyValue& tagged, size_t depth) {
-    const PyValue& value = without_type_tag(tagged);
+    const PyValue& value = *without_type_tag(&tagged);
     if (depth > max_pickle_depth) {
       source_.fail("is nested more than ", max_pickle_depth, " levels deep, or contains itself.");
     }
@@ -148,9 +148,9 @@ class CheckpointWalker {
 std::string find_weights_key(const PyValue& root, const Leaves& leaves) {
   // A ParameterDict or a list under such a key is a part of the weights, not all of them.
   for (const char* key : {"state_dict", "model_state_dict", "model", "module", "net"}) {
-    const PyValue* found = without_type_tag(root).find(key);
+    const PyValue* found = without_type_tag(&root)->find(key);
     if (found == nullptr) continue;
-    const PyValue& value = without_type_tag(*found);
+    const PyValue& value = *without_type_tag(found);
     const auto under_key = [&](const auto& leaf) { return is_within(leaf.name, key); };
     if ((value.keyed || value.global_name() == "collections.OrderedDict") &&
         std::ranges::any_of(leaves.tensors, under_key)) {
@@ -205,6 +205,7 @@ StateDict flatten_checkpoint(const Source& source, const Pickle& pickle,
   report_objects(source, leaves, path, !tensors.empty());
   if (tensors.empty() && !path.empty()) {
     std::vector<std::string> names;
+    names.reserve(leaves.tensors.size());
     for (auto& leaf : leaves.tensors) names.push_back(std::move(leaf.name));
     source.fail("has no tensor under ", quote(path), ".", suggest(path, leading_paths(names)));
   }

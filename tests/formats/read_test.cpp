@@ -44,6 +44,7 @@ TEST_CASE("files that are not weights are named, with what to do") {
   CHECK_FAILS(read_from_bytes(std::string("GGUF\3\0\0\0\1\0", 10)), "is a GGUF file");
   CHECK_FAILS(read_from_bytes("\x1F\x8B\x08 and so on"), "is compressed");
   CHECK_FAILS(read_from_bytes("Entry not found"), "is neither");
+  CHECK_FAILS(read_from_bytes("```json\n{}\n```"), "is neither");
   CHECK_FAILS(read_sample("whole_model.pt"), "whole pickled model");
   CHECK_FAILS(read_sample("whole_model_legacy.pt"), "whole pickled model under \"model\"");
   CHECK_FAILS(read_sample("script.pt"), "TorchScript archive");
