@@ -25,14 +25,18 @@ if $rebuild; then build fuzz_parsers; fi
 export ASAN_OPTIONS=${ASAN_OPTIONS:-malloc_context_size=0:quarantine_size_mb=64}
 export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
 TIMEFORMAT='%U %S'
+interrupted=72 # libFuzzer's status after Ctrl-C.
 
 for target in "${targets[@]}"; do
   folder=$root/build/fuzz/$target
   mkdir -p "$folder/corpus"
-  if ! cpu=$({ time THAW_FUZZ_TARGET=$target "$build_dir/bin/fuzz_parsers" \
+  status=0
+  cpu=$({ time THAW_FUZZ_TARGET=$target "$build_dir/bin/fuzz_parsers" \
     -max_total_time="$seconds" -rss_limit_mb=2048 -malloc_limit_mb=256 -timeout=30 \
-    -print_final_stats=1 -artifact_prefix="$folder/" "$folder/corpus" >"$folder/log" 2>&1; } 2>&1)
-  then
+    -entropic_scale_per_exec_time=1 -print_final_stats=1 -artifact_prefix="$folder/" \
+    "$folder/corpus" >"$folder/log" 2>&1; } 2>&1) || status=$?
+  [[ $status -ne $interrupted ]] || die "$target: interrupted; its corpus is kept"
+  if [[ $status -ne 0 ]]; then
     tail -n 60 "$folder/log" >&2
     die "$target: a finding. Its input and the whole log are in $folder"
   fi

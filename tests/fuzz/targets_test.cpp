@@ -37,7 +37,9 @@ TEST_CASE("each parser accepts or refuses mutations of its seeds, and its proper
     CAPTURE(name);
     const Target& target = *find_target(name);
     const auto seeds = target.seeds();
-    CHECK(target.run(seeds.front()));
+    // A seed that is refused teaches little. Each torch.save form has one on purpose.
+    const auto refused = std::ranges::count_if(seeds, std::not_fn(target.run));
+    CHECK(refused == (name == "pickle" || name == "zip" ? 1 : 0));
     std::mt19937 random(5);
     constexpr size_t rounds = 500;
     size_t accepted = 0;

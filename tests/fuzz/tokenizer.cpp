@@ -67,10 +67,24 @@ std::string pack_folder(std::initializer_list<std::pair<int, std::string>> files
   return bytes;
 }
 
+/// A model's tokenizer.json with few entries: small inputs run faster, and more of their mutations
+/// fall outside the vocabulary.
+std::string short_description(const std::string& model) {
+  static constexpr size_t size = 12;
+  auto json = nlohmann::json::parse(fixture_bytes("models/" + model + "/tokenizer.json"));
+  auto& vocabulary = json["model"]["vocab"];
+  if (vocabulary.is_array()) {
+    vocabulary.get_ref<nlohmann::json::array_t&>().resize(size);
+  } else {
+    std::erase_if(vocabulary.get_ref<nlohmann::json::object_t&>(),
+                  [](const auto& entry) { return entry.second >= size; });
+  }
+  std::erase_if(json["added_tokens"].get_ref<nlohmann::json::array_t&>(),
+                [](const auto& token) { return token.at("id") >= size; });
+  return json.dump();
+}
+
 std::vector<std::string> tokenizer_seeds() {
-  const auto compact = [](const char* name) {
-    return nlohmann::json::parse(fixture_bytes(name)).dump();
-  };
   const std::string words = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nhello\nplay\n##ing\n,\n";
   return {
       pack_folder({{0, words},
@@ -80,10 +94,10 @@ std::vector<std::string> tokenizer_seeds() {
       pack_folder({{0, words},
                    {5, R"({"unk_token":{"content":"[UNK]"},"additional_special_tokens":["<x>"]})"},
                    {6, R"({"<new>":9})"}}),
-      pack_folder({{2, compact("models/tiny-bert/tokenizer.json")}}),
-      pack_folder({{2, compact("models/tiny-xlm-roberta/tokenizer.json")}}),
+      pack_folder({{2, short_description("tiny-bert")}}),
+      pack_folder({{2, short_description("tiny-xlm-roberta")}}),
       pack_folder({{1, fixture_bytes("models/tiny-xlm-roberta/sentencepiece.bpe.model")},
-                   {3, compact("models/tiny-xlm-roberta/tokenizer_config.json")}})};
+                   {3, fixture_bytes("models/tiny-xlm-roberta/tokenizer_config.json")}})};
 }
 
 }  // namespace
