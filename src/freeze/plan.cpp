@@ -62,10 +62,9 @@ class RuleResolver {
   }
 
   std::optional<size_t> group_of(std::string_view path) const {
-    for (auto claim = claims_.rbegin(); claim != claims_.rend(); ++claim) {
-      if (claim->selector.covers(path)) return claim->group(path);
-    }
-    return std::nullopt;
+    const auto last = std::find_if(claims_.rbegin(), claims_.rend(),
+                                   [&](const Claim& claim) { return claim.selector.covers(path); });
+    return last == claims_.rend() ? std::nullopt : std::optional(last->group(path));
   }
 
  private:

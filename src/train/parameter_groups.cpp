@@ -19,7 +19,7 @@ using detail::fail;
 using detail::quote;
 
 void check_rate(std::string_view caller, std::string_view what, std::optional<double> value) {
-  if (value && !(std::isfinite(*value) && *value >= 0)) {
+  if (value && (!std::isfinite(*value) || *value < 0)) {
     fail(caller, what, " is ", *value, ", but must be finite and not negative.");
   }
 }

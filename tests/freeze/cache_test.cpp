@@ -124,6 +124,7 @@ TEST_CASE("training through thaws matches training without the cache, and ignore
 TEST_CASE("a row's bits do not depend on the batch that first held it") {
   const auto dtype = GENERATE(torch::kFloat32, torch::kBFloat16);
   const thaw::AutocastScope autocast(torch::kCPU, dtype);
+  torch::manual_seed(0);
   Tagger model;
   model.eval();
   const auto frozen = thaw::freeze(model, "stem, lower");
@@ -140,6 +141,7 @@ TEST_CASE("a row's bits do not depend on the batch that first held it") {
 }
 
 TEST_CASE("the cache is dropped when what it was computed from changes") {
+  torch::manual_seed(0);
   Tagger model;
   model.eval();
   model.lower->register_buffer("scale", torch::ones({1}));
@@ -199,7 +201,7 @@ TEST_CASE("an id that comes with other input is computed again, with a warning")
 TEST_CASE("a stock Sequential is cached unchanged, and in-place layers spoil nothing") {
   auto model = image_model();
   const auto frozen = thaw::freeze(model, "0, 1");
-  FrozenCache cache(model, GENERATE("0, 1", "*"));
+  FrozenCache cache(model, GENERATE("0, 1", "*", ""));
   const auto images = torch::randn({3, 2, 5, 5}).contiguous(torch::MemoryFormat::ChannelsLast);
   const auto look = thaw::on_output(model, "1", [](const thaw::Call&, const torch::Tensor& y) {
     CHECK(y.is_contiguous(torch::MemoryFormat::ChannelsLast));
@@ -222,6 +224,7 @@ TEST_CASE("compute caches a part that no hook reaches") {
   };
   {
     const auto frozen = thaw::freeze(net, "stem, blocks");
+    CHECK_FAILS(cache.run(Ids{0}, [] {}), R"(no hook can skip the stage "stem")");
     const auto first = features().clone();
     features().zero_();
     CHECK_SAME(features(), first);

@@ -1,4 +1,5 @@
 #include <thaw/freeze/freezer.h>
+#include <thaw/softmax/head.h>
 
 #include "freeze/models.h"
 
@@ -107,6 +108,24 @@ TEST_CASE("a dropout that a training module shares stays on") {
   net.block(1).drop = net.block(1).replace_module("drop", net.block(0).drop);
   const auto frozen = thaw::freeze(net, GENERATE("blocks.0", "blocks.1"));
   CHECK(net.block(0).drop->is_training());
+}
+
+TEST_CASE("a frozen SoftmaxHead gives the same probabilities, and passes gradients down") {
+  thaw::SoftmaxHead head(4, 3,
+                         thaw::SoftmaxHeadOptions{.temperature = 2.0, .normalize_outputs = false});
+  head->weight.detach().normal_();
+  torch::nn::Linear lower(2, 4);
+  torch::nn::Sequential upper(torch::nn::Dropout(0.5), head);
+  const auto x = torch::randn({5, 2});
+  const auto expected = torch::softmax(torch::linear(lower(x), head->weight, head->bias) / 2, -1);
+  const auto gradient = [&](const torch::Tensor& y) {
+    return torch::autograd::grad({y.select(1, 0).sum()}, {lower->weight})[0];
+  };
+  const auto expected_gradient = gradient(expected);
+  const auto frozen = thaw::freeze(upper);
+  const auto y = upper->forward(lower(x));
+  CHECK_CLOSE(y, expected, 1e-6);
+  CHECK_CLOSE(gradient(y), expected_gradient, 1e-5);
 }
 
 TEST_CASE("a frozen RNN stays in training mode, without its dropout") {

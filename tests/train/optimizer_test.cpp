@@ -30,6 +30,12 @@ const Options& options_of(const optim::Optimizer& optimizer, const torch::Tensor
   throw std::logic_error("the optimizer lacks a parameter");
 }
 
+size_t count_parameters(const optim::Optimizer& optimizer) {
+  size_t count = 0;
+  for (const auto& group : optimizer.param_groups()) count += group.params().size();
+  return count;
+}
+
 /// The parameter, and all that the optimizer keeps for it.
 std::vector<torch::Tensor> snapshot_of(const optim::Optimizer& optimizer,
                                        const torch::Tensor& parameter) {
@@ -217,7 +223,7 @@ TEST_CASE("groups follow rules, the no-decay rule and layer-wise decay") {
   CHECK(values("blocks.1.norm.weight") == std::vector{7.0, 0.5});
   CHECK(values("blocks.2.norm.weight") == std::vector{8.0, 0.0});
   CHECK(values("head.weight") == std::vector{9.0, 0.5});
-  CHECK(optimizer.size() == net.parameters().size());
+  CHECK(count_parameters(optimizer) == net.parameters().size());
   CHECK(thaw::parameter_groups(net).size() == 2);
   CHECK(thaw::parameter_groups(net, {.decay_biases_and_norms = true}).size() == 1);
   CHECK_FAILS(thaw::parameter_groups(net, {.rules = {{.select = "haed"}}}), R"(matches "haed")");
@@ -231,7 +237,7 @@ TEST_CASE("a tied tensor is in one group, and its rules must agree") {
   net.head->register_parameter("tied", net.stem->weight);
   const thaw::AdamW optimizer(
       thaw::parameter_groups(net, {.rules = {{.select = "head", .lr = 2}}}));
-  CHECK(optimizer.size() == net.parameters().size() - 1);
+  CHECK(count_parameters(optimizer) == net.parameters().size() - 1);
   CHECK(options_of(optimizer, net.stem->weight).lr() == 2);
   CHECK_FAILS(thaw::parameter_groups(
                   net, {.rules = {{.select = "head", .lr = 2}, {.select = "stem", .lr = 3}}}),
@@ -282,8 +288,35 @@ TEST_CASE("each group warms up from the step at which it thaws") {
   CHECK(rate_at(50, net.stem->weight) == 0);
   CHECK(rate_at(53, net.stem->weight) == 47 * 0.75);
   CHECK(options_of<optim::SGDOptions>(sgd, block).momentum() == 0.5);
-  CHECK(sgd.size() == net.parameters().size());
+  CHECK(count_parameters(sgd) == net.parameters().size());
 
   sgd.add_param_group(std::vector{torch::ones({1})});
   CHECK_FAILS(rates.apply(54), "Add every group first");
+}
+
+TEST_CASE("groups, a schedule and a freezer train a model together") {
+  const thaw::testing::LogCapture quiet;
+  torch::manual_seed(0);
+  Net model;
+  const auto x = torch::randn({32, 3});
+  const auto stem = model.stem->weight.clone();
+  thaw::Freezer freezer(
+      model, thaw::FreezeSchedule::unfreeze_at({{"blocks", 100}, {"stem", thaw::never}}));
+  thaw::AdamW optimizer(thaw::parameter_groups(model, {.rules = {{.select = "head", .lr = 1e-3}},
+                                                       .layers = "stem, blocks.*",
+                                                       .layer_decay = 0.9}),
+                        {.lr = 5e-5, .weight_decay = 0.01});
+  thaw::LrScheduler rates(
+      optimizer, {.warmup_steps = 100, .total_steps = 1000, .thaw_warmup_steps = 20}, freezer);
+  for (int64_t step = 0; step <= 110; ++step) {
+    freezer.apply(step);
+    rates.apply(step);
+    optimizer.zero_grad();
+    model.forward(x).square().mean().backward();
+    optimizer.step();
+  }
+  CHECK(options_of(optimizer, model.block(1).fc->weight).lr() ==
+        Catch::Approx(5e-5 * 0.9 * 0.9 * (890.0 / 900) * 0.5));
+  CHECK(optimizer.state().size() == model.parameters().size() - 2);
+  CHECK_SAME(model.stem->weight, stem);
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <set>
 #include <thread>
 
@@ -60,8 +61,12 @@ class FrozenCache::Impl {
     if (options.max_bytes < 0) {
       detail::fail("FrozenCache", "max_bytes is negative: ", options.max_bytes, ".");
     }
-    for (const auto& [path, _] : select_modules(model_, stages, "FrozenCache")) {
-      if (stages_.empty() || !detail::is_within(path, stages_.back())) stages_.push_back(path);
+    for (auto& [path, route] : hook_routes(model_)) routes_[std::move(path)] = route;
+    std::optional<std::string> outer;
+    for (const auto& selected : select_modules(model_, stages, "FrozenCache")) {
+      if (outer && detail::is_within(selected.name, *outer)) continue;
+      outer = selected.name;
+      add_stage(selected);
     }
   }
 
@@ -69,6 +74,7 @@ class FrozenCache::Impl {
     const auto frozen = frozen_stages();
     renew(frozen, frozen);
     if (frozen.empty() || examples.ids.empty()) return forward();
+    for (const auto& path : frozen) check_skippable(path);
     CachePass pass("FrozenCache::run", store_, examples, frozen);
     const auto thread = std::this_thread::get_id();
     const auto hook = around(model_, as_selector(frozen),
@@ -94,6 +100,22 @@ class FrozenCache::Impl {
   detail::RowStore& store() { return store_; }
 
  private:
+  /// A stock Sequential can be skipped only child by child.
+  void add_stage(const NamedModule& stage) {
+    if (routes_.at(stage.name) != HookRoute::sequential) return stages_.push_back(stage.name);
+    for (const auto& [name, child] : named_children(stage.module)) {
+      add_stage({detail::join_path(stage.name, name), child});
+    }
+  }
+
+  void check_skippable(const std::string& path) const {
+    const HookRoute route = routes_.at(path);
+    if (route == HookRoute::hookable || route == HookRoute::slot) return;
+    detail::fail("FrozenCache::run", "no hook can skip the stage ", detail::quote(path),
+                 ". Declare it with THAW_MODULE, use its thaw::nn twin, or call ",
+                 "FrozenCache::compute, which needs no hooks.");
+  }
+
   std::vector<std::string> frozen_stages() {
     std::vector<std::string> frozen;
     for (const auto& path : stages_) {
@@ -147,6 +169,7 @@ class FrozenCache::Impl {
   }
 
   ModuleRef model_;
+  std::map<std::string, HookRoute> routes_;
   std::vector<std::string> stages_;
   detail::RowStore store_;
   CacheConditions conditions_;
