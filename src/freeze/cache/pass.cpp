@@ -103,7 +103,7 @@ void CachePass::compute(std::span<const int64_t> rows, const Tensors& inputs, co
   }
 }
 
-CachePass::Tensors CachePass::join_outputs() const {
+CachePass::Tensors CachePass::join_outputs() {
   const auto pieces_of = [&](int64_t row) -> const std::vector<RowPiece>& {
     return (hits_[row] ? *hits_[row] : computed_[row]).stages[next_];
   };

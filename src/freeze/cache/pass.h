@@ -36,7 +36,7 @@ class CachePass {
  private:
   void look_up(const Tensors& inputs);
   void compute(std::span<const int64_t> rows, const Tensors& inputs, const Stage& stage);
-  Tensors join_outputs() const;
+  Tensors join_outputs();
 
   std::string_view caller_;
   RowStore& store_;

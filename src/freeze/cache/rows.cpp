@@ -112,7 +112,7 @@ std::vector<RowPiece> BatchRows::split(const at::Tensor& output,
   return pieces;
 }
 
-at::Tensor BatchRows::join(std::span<const RowPiece* const> pieces) const {
+at::Tensor BatchRows::join(std::span<const RowPiece* const> pieces) {
   const auto batch_shape = [&](const RowPiece* piece) {
     at::DimVector shape = piece->shape;
     if (!shape.empty()) shape[0] = size();
@@ -129,6 +129,15 @@ at::Tensor BatchRows::join(std::span<const RowPiece* const> pieces) const {
   }
   if (shape.empty()) return {};
 
+  constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+  if (std::ranges::none_of(pieces, [](const RowPiece* piece) { return piece->values.defined(); })) {
+    const bool fits = placeholder_.defined() && placeholder_.sizes() == at::IntArrayRef(shape) &&
+                      placeholder_.dtype() == first.options.dtype() &&
+                      placeholder_.device() == first.options.device();
+    if (!fits) placeholder_ = at::empty(shape, first.options).fill_(nan);
+    return placeholder_.alias();
+  }
+
   at::Tensor batch = at::empty(shape, first.options);
   if (first.per_position) batch.zero_();
   for (int64_t row = 0; row < size(); ++row) {
@@ -138,7 +147,7 @@ at::Tensor BatchRows::join(std::span<const RowPiece* const> pieces) const {
     if (piece.values.defined()) {
       target.copy_(piece.values);
     } else {
-      target.fill_(std::numeric_limits<double>::quiet_NaN());
+      target.fill_(nan);
     }
   }
   return batch;

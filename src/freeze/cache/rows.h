@@ -41,8 +41,8 @@ class BatchRows {
   /// A piece for each of `rows`, from an output that was computed on take(inputs, rows).
   std::vector<RowPiece> split(const at::Tensor& output, std::span<const int64_t> rows) const;
 
-  /// From a piece for each row. Padding is zero, and a piece without values is NaN.
-  at::Tensor join(std::span<const RowPiece* const> pieces) const;
+  /// From a piece for each row. A piece without values is NaN, and padding beside values is zero.
+  at::Tensor join(std::span<const RowPiece* const> pieces);
 
  private:
   int64_t longest(std::span<const int64_t> rows) const;
@@ -52,6 +52,8 @@ class BatchRows {
   /// Zero without a mask, as are all the lengths then.
   int64_t padded_length_ = 0;
   std::vector<int64_t> lengths_;
+  /// All NaN. One serves every stage of its shape, since no one is meant to read it.
+  at::Tensor placeholder_;
 };
 
 }  // namespace thaw::detail
