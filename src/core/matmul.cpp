@@ -1,11 +1,15 @@
 #include "core/matmul.h"
 
+#include <algorithm>
 #include <optional>
+#include <vector>
 
 #include <ATen/ATen.h>
-#include <ATen/autocast_mode.h>
+#include <ATen/Dispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/custom_function.h>
+
+#include "core/autocast_state.h"
 
 namespace thaw::detail {
 namespace {
@@ -107,6 +111,22 @@ at::Tensor planned_weight_gradient(const at::Tensor& dy, const at::Tensor& x, Pr
                         {}, dy.size(1));
 }
 
+// The rows of `dy` that are not all zeros, or nothing if more than half are such.
+std::optional<at::Tensor> few_live_rows(const at::Tensor& dy) {
+  if (!dy.is_contiguous()) return std::nullopt;
+  const int64_t rows = dy.size(0), width = dy.size(1);
+  std::vector<int64_t> live;
+  const auto few = [&] { return 2 * std::ssize(live) <= rows; };
+  AT_DISPATCH_FLOATING_TYPES_AND2(at::kBFloat16, at::kHalf, dy.scalar_type(), "linear", [&] {
+    const auto* values = dy.const_data_ptr<scalar_t>();
+    for (int64_t row = 0; row < rows && few(); ++row, values += width) {
+      if (std::any_of(values, values + width, [](scalar_t v) { return v != 0; }))
+        live.push_back(row);
+    }
+  });
+  return few() ? std::optional(at::tensor(live)) : std::nullopt;
+}
+
 struct LinearFunction : torch::autograd::Function<LinearFunction> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x,
                             const at::Tensor& weight, const std::optional<at::Tensor>& bias,
@@ -120,14 +140,22 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
                                                  const torch::autograd::variable_list& gradients) {
     const auto saved = context->get_saved_variables();
-    const at::Tensor &x = saved[0], &weight = saved[1], &dy = gradients[0];
+    const at::Tensor &x = saved[0], &weight = saved[1];
     const bool differentiable = at::GradMode::is_enabled();
+    const auto live = differentiable ? std::nullopt : few_live_rows(gradients[0]);
+    const auto live_part = [&](const at::Tensor& all) {
+      return live ? all.index_select(0, *live) : all;
+    };
+    const at::Tensor dy = live_part(gradients[0]);
+
     torch::autograd::variable_list result(4);
     if (context->needs_input_grad(0)) {
-      result[0] = differentiable ? dy.mm(weight) : linear_input_gradient(dy, weight);
+      const at::Tensor dx = differentiable ? dy.mm(weight) : linear_input_gradient(dy, weight);
+      result[0] =
+          live ? dx.new_zeros({gradients[0].size(0), dx.size(1)}).index_copy_(0, *live, dx) : dx;
     }
     if (context->needs_input_grad(1)) {
-      result[1] = differentiable ? dy.t().mm(x) : linear_weight_gradient(dy, x);
+      result[1] = differentiable ? dy.t().mm(x) : linear_weight_gradient(dy, live_part(x));
     }
     if (context->saved_data["has_bias"].toBool() && context->needs_input_grad(2)) {
       result[2] = dy.sum(0);
@@ -137,11 +165,10 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
 };
 
 at::Tensor autocast_operand(const at::Tensor& tensor) {
-  if (!tensor.defined() || !tensor.is_floating_point() || tensor.scalar_type() == at::kDouble ||
-      !at::autocast::is_autocast_enabled(at::kCPU)) {
-    return tensor;
-  }
-  return tensor.to(at::autocast::get_autocast_dtype(at::kCPU));
+  const auto dtype = autocast_dtype(at::kCPU);
+  const bool casts = dtype && tensor.defined() && tensor.is_floating_point() &&
+                     tensor.scalar_type() != at::kDouble;
+  return casts ? tensor.to(*dtype) : tensor;
 }
 
 }  // namespace
@@ -199,12 +226,11 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
   const at::Tensor offset = autocast_operand(bias);
 
   // at::linear also takes operands that do not fit together, and says what is wrong with them.
-  const ProductPlan plan = plan_product(input, matrix.size(0), route);
-  const bool fit = input.dtype() == matrix.dtype() && input.size(-1) == matrix.size(1);
-  if (!fit || (!plan.onednn && plan.dtype == input.scalar_type())) {
+  if (!input.is_floating_point() || input.dtype() != matrix.dtype() ||
+      input.size(-1) != matrix.size(1)) {
     return at::linear(input, matrix, offset);
   }
-  const at::Tensor y =
+  at::Tensor y =
       LinearFunction::apply(input.dim() == 2 ? input : input.reshape({-1, input.size(-1)}), matrix,
                             offset.defined() ? std::optional(offset) : std::nullopt, route);
   if (input.dim() == 2) return y;

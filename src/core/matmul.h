@@ -41,6 +41,8 @@ THAW_API void add_linear_weight_gradient(const at::Tensor& sum, const at::Tensor
 
 /// at::linear on those products: x is [..., in], autocast is honoured, only the gradients that are
 /// needed are computed, and they can be differentiated again. `route` is that of the output.
+/// Where a loss reads few rows, as a classifier reads one token of each text, backward skips the
+/// rows whose gradient is zero.
 THAW_API at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                            Route route = Route::fastest);
 

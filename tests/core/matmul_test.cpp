@@ -1,6 +1,6 @@
 #include "core/matmul.h"
 
-#include <ATen/autocast_mode.h>
+#include <thaw/core/autocast.h>
 
 #include "support/testing.h"
 
@@ -63,16 +63,35 @@ TEST_CASE("linear has the first and second derivatives of at::linear") {
   for (size_t i = 0; i < expected.size(); ++i) CHECK_CLOSE(actual[i], expected[i], 1e-4);
 }
 
+TEST_CASE("linear's gradients are right when few rows have one") {
+  torch::manual_seed(5);
+  const auto dtype = GENERATE(torch::kFloat, torch::kBFloat16);
+  const int64_t live = GENERATE(0, 1, 6, 7);
+  const auto options = torch::dtype(dtype).requires_grad(true);
+  const std::vector leaves{torch::randn({12, 8}, options), torch::randn({5, 8}, options),
+                           torch::randn({5}, options)};
+  const auto dy = torch::zeros({12, 5}, dtype);
+  dy.select(1, 4).index_fill_(0, torch::randperm(12).narrow(0, 0, live), -2);
+
+  const auto actual =
+      torch::autograd::grad({thaw::detail::linear(leaves[0], leaves[1], leaves[2])}, leaves, {dy});
+  const auto expected =
+      torch::autograd::grad({torch::linear(leaves[0], leaves[1], leaves[2])}, leaves, {dy});
+  for (size_t i = 0; i < 3; ++i)
+    CHECK_CLOSE(actual[i], expected[i], dtype == torch::kFloat ? 1e-5 : 1e-2);
+}
+
 TEST_CASE("linear honours autocast") {
   torch::manual_seed(3);
   const auto x = torch::randn({40, 64}, torch::requires_grad());
   const auto weight = torch::randn({24, 64}, torch::requires_grad());
-  at::autocast::set_autocast_enabled(at::kCPU, true);
-  const auto y = thaw::detail::linear(x, weight, {});
-  const auto expected = torch::linear(x, weight);
-  const auto product = thaw::detail::linear_output(x, weight, {});
-  at::autocast::set_autocast_enabled(at::kCPU, false);
-  at::autocast::clear_cache();
+  torch::Tensor y, expected, product;
+  {
+    const thaw::AutocastScope scope(torch::kCPU, torch::kBFloat16);
+    y = thaw::detail::linear(x, weight, {});
+    expected = torch::linear(x, weight);
+    product = thaw::detail::linear_output(x, weight, {});
+  }
 
   CHECK(y.scalar_type() == torch::kBFloat16);
   CHECK(product.scalar_type() == torch::kFloat);
