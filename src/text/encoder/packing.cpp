@@ -1,18 +1,69 @@
 #include "text/encoder/packing.h"
 
+#include <cstring>
 #include <numeric>
 #include <utility>
 
 #include <ATen/ATen.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include "core/messages.h"
+#include "core/parallel.h"
 
 namespace thaw::detail {
+namespace {
+
+// `rows` rows of zeros, but for those of `packed` at the ascending `places`.
+at::Tensor spread_rows(const at::Tensor& packed, const at::Tensor& places, int64_t rows) {
+  std::vector<int64_t> shape = packed.sizes().vec();
+  shape.front() = rows;
+  if (!packed.is_cpu() || packed.numel() == 0)
+    return packed.new_zeros(shape).index_copy_(0, places, packed);
+
+  const at::Tensor source = packed.contiguous();
+  at::Tensor padded = source.new_empty(shape);
+  const int64_t count = source.size(0);
+  const int64_t bytes = static_cast<int64_t>(source.nbytes()) / count;
+  const auto* from = static_cast<const char*>(source.const_data_ptr());
+  const auto* place = places.const_data_ptr<int64_t>();
+  auto* to = static_cast<char*>(padded.data_ptr());
+  // Step i clears the gap before token i. One more step clears what follows the last.
+  parallel_for(count + 1, 1 + (1 << 16) / bytes, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t gap = i == 0 ? 0 : place[i - 1] + 1;
+      const int64_t row = i == count ? rows : place[i];
+      std::memset(to + gap * bytes, 0, (row - gap) * bytes);
+      if (i < count) std::memcpy(to + row * bytes, from + i * bytes, bytes);
+    }
+  });
+  return padded;
+}
+
+// Unpacks to `padded_rows` rows, or packs from that many. Each is the gradient of the other.
+template <bool Unpacks>
+struct MoveRows : torch::autograd::Function<MoveRows<Unpacks>> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x,
+                            const at::Tensor& places, int64_t padded_rows) {
+    context->saved_data = {{"places", places}, {"padded_rows", padded_rows}};
+    return Unpacks ? spread_rows(x, places, padded_rows) : x.index_select(0, places);
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& gradients) {
+    auto& data = context->saved_data;
+    return {MoveRows<!Unpacks>::apply(gradients[0], data["places"].toTensor(),
+                                      data["padded_rows"].toInt()),
+            {},
+            {}};
+  }
+};
+
+}  // namespace
 
 Packing::Packing(Pass pass) : pass_(std::move(pass)) {
   if (!mask().defined() || mask().dim() == 0) fail("text::Encoder", "a hook left no mask");
   pass_.mask = mask().to(at::kBool);
-  places_ = mask().flatten().nonzero().flatten();
+  places_ = mask().flatten().nonzero().flatten().contiguous();
 }
 
 std::vector<int64_t> Packing::row_starts() const {
@@ -31,14 +82,13 @@ at::Tensor Packing::pack(const at::Tensor& padded) const {
          " beside a mask of shape ", mask().sizes());
   }
   const at::Tensor flat = padded.flatten(0, leading - 1);
-  return tokens() == mask().numel() ? flat : flat.index_select(0, places_);
+  return tokens() == flat.size(0) ? flat : MoveRows<false>::apply(flat, places_, flat.size(0));
 }
 
 at::Tensor Packing::unpack(const at::Tensor& packed) const {
-  if (tokens() == mask().numel()) return packed.unflatten(0, mask().sizes());
-  std::vector<int64_t> shape = packed.sizes().vec();
-  shape.front() = mask().numel();
-  return packed.new_zeros(shape).index_copy_(0, places_, packed).unflatten(0, mask().sizes());
+  const int64_t rows = mask().numel();
+  const at::Tensor flat = tokens() == rows ? packed : MoveRows<true>::apply(packed, places_, rows);
+  return flat.unflatten(0, mask().sizes());
 }
 
 }  // namespace thaw::detail
