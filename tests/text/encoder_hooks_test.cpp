@@ -111,7 +111,7 @@ TEST_CASE("a layer's call may be run row by row, and again later") {
   std::vector<std::function<torch::Tensor()>> repeats;
   const auto handle = thaw::around(
       encoder, "embeddings, encoder.layer.*", [&](const thaw::Call& call, const thaw::Next& next) {
-        const thaw::Tensors inputs = call.inputs();
+        const thaw::Tensors& inputs = call.inputs();
         repeats.emplace_back([next, inputs] { return next(inputs).at(0); });
         thaw::Tensors rows;
         for (int64_t row = 0; row < 4; ++row) {

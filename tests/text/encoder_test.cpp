@@ -177,6 +177,30 @@ TEST_CASE("the encoder's dropout follows the default generator and the mode") {
               1e-4);
 }
 
+TEST_CASE("the word table's gradient is right from step to step, also while an old one is kept") {
+  auto encoder = load_encoder(tiny_model("tiny-bert"));
+  auto table = encoder->word_embeddings();
+  const auto backward = [&](const EncoderInput& input) {
+    wavy_sum(encoder(input).last_hidden_state).backward();
+  };
+  const auto gradient_of = [&](const EncoderInput& input) {
+    encoder->zero_grad();
+    backward(input);
+    return table->weight.grad();
+  };
+  const EncoderInput first = padded_input(), second{torch::tensor({{5, 6, 5, 0}})};
+  const auto first_expected = gradient_of(first), second_expected = gradient_of(second);
+
+  table->train();  // No dropout, but the table now reuses its gradient's memory.
+  CHECK_CLOSE(gradient_of(first), first_expected, 1e-6);
+  const auto kept = gradient_of(second).flatten();
+  CHECK_CLOSE(gradient_of(first), first_expected, 1e-6);
+  CHECK_CLOSE(kept, second_expected.flatten(), 1e-6);
+  backward(second);
+  backward(second);
+  CHECK_CLOSE(table->weight.grad(), first_expected + 2 * second_expected, 1e-6);
+}
+
 TEST_CASE("the encoder has second derivatives") {
   const auto penalty_gradient = [](torch::Dtype dtype, bool training, bool openly) {
     auto encoder = load_encoder(tiny_model("tiny-bert"), {.dtype = dtype});

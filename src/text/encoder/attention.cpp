@@ -1,5 +1,6 @@
 #include "kernels/attention.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -32,38 +33,32 @@ at::Tensor visible_keys(const at::Tensor& mask) {
 template <class Visit>
 void for_each_head(const std::vector<int64_t>& starts, const Projections& projections,
                    const kernels::DropoutMask& dropout, const Visit& visit) {
-  const auto rows = static_cast<int64_t>(starts.size()) - 1;
   const int64_t heads = projections.heads;
   const int64_t stride = projections.query.size(1);
   const int64_t width = stride / heads;
   const auto* query = projections.query.const_data_ptr<float>();
   const auto* key = projections.key.const_data_ptr<float>();
   const auto* value = projections.value.const_data_ptr<float>();
-  std::vector<int64_t> pairs_before(starts.size());
-  for (int64_t row = 0; row < rows; ++row) {
-    const int64_t length = starts[row + 1] - starts[row];
-    pairs_before[row + 1] = pairs_before[row] + heads * length * length;
-  }
 
-  // Rows vary fastest, so that every thread gets its share of the long ones.
-  parallel_for(heads * rows, 1, [&](int64_t begin, int64_t end) {
+  // Threads split the tokens' heads evenly, and each takes the heads that start in its share.
+  parallel_for(starts.back() * heads, 1, [&](int64_t begin, int64_t end) {
     std::vector<float> scratch;
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t row = task % rows, index = task / rows;
-      const int64_t length = starts[row + 1] - starts[row];
-      if (length == 0) continue;
-      const int64_t offset = starts[row] * stride + index * width;
-      const kernels::AttentionHead head{
-          .length = length,
-          .width = width,
-          .stride = stride,
-          .query = query + offset,
-          .key = key + offset,
-          .value = value + offset,
-          .dropout = dropout,
-          .first_probability = pairs_before[row] + index * length * length};
-      scratch.resize(std::max<size_t>(scratch.size(), head.scratch_size()));
-      visit(head, offset, scratch.data());
+    int64_t place = 0;
+    kernels::AttentionHead head{.width = width, .stride = stride, .dropout = dropout};
+    for (size_t row = 0; row + 1 < starts.size() && place < end; ++row) {
+      head.length = starts[row + 1] - starts[row];
+      for (int64_t index = 0; index < heads && head.length > 0; ++index) {
+        if (place >= begin && place < end) {
+          const int64_t offset = starts[row] * stride + index * width;
+          head.query = query + offset;
+          head.key = key + offset;
+          head.value = value + offset;
+          scratch.resize(std::max<size_t>(scratch.size(), head.scratch_size()));
+          visit(head, offset, scratch.data());
+        }
+        place += head.length;
+        head.first_probability += head.length * head.length;
+      }
     }
   });
 }

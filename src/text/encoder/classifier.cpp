@@ -1,3 +1,4 @@
+#include <cmath>
 #include <set>
 #include <utility>
 
@@ -22,7 +23,8 @@ void check_classifier(const Encoder& encoder, const SequenceClassifierOptions& o
       detail::fail(caller, "the label ", detail::quote(label), " is given twice");
     }
   }
-  if (const double dropout = options.dropout.value_or(0); !(dropout >= 0 && dropout <= 1)) {
+  if (const double dropout = options.dropout.value_or(0);
+      std::isnan(dropout) || dropout < 0 || dropout > 1) {
     detail::fail(caller, "dropout is ", dropout, ", but must be from 0 to 1");
   }
 }

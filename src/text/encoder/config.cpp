@@ -1,6 +1,6 @@
 #include "text/encoder/config.h"
 
-#include <cmath>
+#include <algorithm>
 #include <type_traits>
 
 #include "core/messages.h"

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <thaw/core/tree.h>
 #include <thaw/formats/read.h>
@@ -58,9 +59,9 @@ class ModelFolder {
     }
     const DeviceScope device(options.device);
     // Nothing is allocated for a config that is far larger than its weights.
-    int64_t held = 0;
-    for (const auto& entry : weights) held += entry.second.numel();
-    if (const double needed = detail::parameter_count(config_); needed > 2e0 * held) {
+    double held = 0;
+    for (const auto& entry : weights) held += static_cast<double>(entry.second.numel());
+    if (const double needed = detail::parameter_count(config_); needed > 2 * held) {
       refuse_weights("it describes ", needed, " parameters, and they hold ", held);
     }
 

@@ -15,7 +15,7 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-constexpr int64_t elements_per_thread = 1 << 15;
+constexpr int64_t elementwise_grain = 1 << 15;
 
 // A new tensor like `x`, filled by kernel(first, count, x + first, y + first) in float32.
 template <class Kernel>
@@ -24,7 +24,7 @@ at::Tensor map_elements(const at::Tensor& x, const Kernel& kernel) {
   const at::Tensor output = at::empty(input.sizes(), input.options());
   const auto* from = input.const_data_ptr<float>();
   auto* to = output.data_ptr<float>();
-  parallel_for(input.numel(), elements_per_thread, [&](int64_t begin, int64_t end) {
+  parallel_for(input.numel(), elementwise_grain, [&](int64_t begin, int64_t end) {
     kernel(begin, end - begin, from + begin, to + begin);
   });
   return output.to(x.scalar_type());

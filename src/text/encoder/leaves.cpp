@@ -47,6 +47,11 @@ at::Tensor EmbeddingImpl::packed(const Packing& /*packing*/, const at::Tensor& i
     fail("text::Encoder", ids_name_, " holds ", ids.masked_select(outside)[0].item<int64_t>(),
          ", but the model takes 0 to ", weight.size(0) - 1);
   }
+  const bool plain = !options.sparse() && !options.max_norm() && !options.scale_grad_by_freq();
+  if (plain && weight.is_cpu() && weight.requires_grad() && is_training()) {
+    return look_up(weight, ids, options.padding_idx(), memory_);
+  }
+  memory_->release();
   return torch::nn::EmbeddingImpl::forward(ids);
 }
 

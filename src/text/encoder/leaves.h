@@ -12,6 +12,7 @@
 
 #include <thaw/hooks/hookable.h>
 
+#include "text/encoder/look_up.h"
 #include "text/encoder/packing.h"
 
 namespace thaw::detail::encoder {
@@ -51,6 +52,7 @@ struct EmbeddingImpl : torch::nn::EmbeddingImpl {
 
  private:
   std::string ids_name_;
+  c10::intrusive_ptr<GradientMemory> memory_ = c10::make_intrusive<GradientMemory>();
 };
 THAW_MODULE(Embedding);
 

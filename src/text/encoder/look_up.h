@@ -1,0 +1,33 @@
+// Looking up rows of an embedding table that is being trained on the CPU. Thread-safe.
+//
+// The gradient is as large as the table and nearly all zeros. With at::embedding, having the system
+// hand over that much new memory takes a tenth of a small model's step.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+namespace thaw::detail {
+
+/// Keeps the memory of one step's gradient for the next.
+class GradientMemory : public torch::CustomClassHolder {
+ public:
+  /// In the kept memory, if no tensor uses that any more.
+  at::Tensor zeros(at::IntArrayRef shape, const at::TensorOptions& options);
+  void release();
+
+ private:
+  std::mutex mutex_;
+  c10::Storage storage_;
+};
+
+/// Rows `ids` [tokens] of `table`. Row `padding_index` gets no gradient.
+at::Tensor look_up(const at::Tensor& table, const at::Tensor& ids,
+                   std::optional<int64_t> padding_index,
+                   const c10::intrusive_ptr<GradientMemory>& memory);
+
+}  // namespace thaw::detail
