@@ -1,6 +1,7 @@
 #include "evaluation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -114,8 +115,8 @@ std::vector<LayerScores> score_layers(SequenceClassifier& model, thaw::text::Enc
 
   std::vector<LayerScores> scores;
   for (const auto& layer : analysis.results()) {
-    scores.push_back(
-        {layer.name, layer.reference_accuracy.value(), layer.accuracy.value(), layer.cka.value()});
+    scores.push_back({layer.name, layer.reference_accuracy.value(), layer.accuracy.value(),
+                      layer.cka.value_or(NAN)});
   }
   return scores;
 }

@@ -33,7 +33,7 @@ struct LayerScores {
   std::string name;
   double pretrained_probe_accuracy = 0;
   double probe_accuracy = 0;
-  double cka = 0;  ///< Between this layer before and after training.
+  double cka = 0;  ///< Between this layer before and after training. NaN if nothing varies.
 };
 
 struct Reliability {
