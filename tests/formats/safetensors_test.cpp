@@ -1,12 +1,11 @@
 #include <csignal>
 #include <random>
 
-#include <sys/resource.h>
-
 #include <thaw/formats/read.h>
 #include <thaw/formats/safetensors.h>
 
 #include "formats/samples.h"
+#include "support/full_disk.h"
 
 namespace thaw::testing {
 namespace {
@@ -26,24 +25,6 @@ std::vector<std::string> files_in(const TempDir& folder) {
   std::ranges::sort(names);
   return names;
 }
-
-/// While it lives, a file that grows past `bytes` fails as on a full disk.
-class FullDisk {
- public:
-  explicit FullDisk(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
-    getrlimit(RLIMIT_FSIZE, &previous_);
-    const rlimit limit{bytes, previous_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  ~FullDisk() {
-    setrlimit(RLIMIT_FSIZE, &previous_);
-    std::signal(SIGXFSZ, handler_);
-  }
-
- private:
-  void (*handler_)(int);
-  rlimit previous_{};
-};
 
 }  // namespace
 
@@ -167,7 +148,7 @@ TEST_CASE("a disk that fills during a write leaves the old weights") {
   StateDict larger = four_layers(5);
   larger.set("layer.3", torch::zeros({10'000}));
   const auto write = [&] {
-    const FullDisk disk(4000);
+    const thaw::testing::FullDisk disk(4000);
     write_safetensors(path, larger, {.max_shard_bytes = shard_bytes});
   };
   CHECK_FAILS(write(), "cannot write");

@@ -1,11 +1,10 @@
 // Which checkpoints stay in a folder, and what happens when they or the disk go wrong.
 #include <csignal>
 
-#include <sys/resource.h>
-
 #include <thaw/core/error.h>
 #include <thaw/train/checkpoint.h>
 
+#include "support/full_disk.h"
 #include "support/testing.h"
 
 namespace {
@@ -42,24 +41,6 @@ struct RunFolder {
   thaw::testing::LogCapture log;
   torch::nn::Linear model{16, 16};
   thaw::Checkpointer checkpoints;
-};
-
-/// While it lives, a write beyond `bytes` into any file fails, as it would on a full disk.
-class FileSizeLimit {
- public:
-  explicit FileSizeLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
-    getrlimit(RLIMIT_FSIZE, &previous_);
-    const rlimit limit{bytes, previous_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  ~FileSizeLimit() {
-    setrlimit(RLIMIT_FSIZE, &previous_);
-    std::signal(SIGXFSZ, handler_);
-  }
-
- private:
-  void (*handler_)(int);
-  rlimit previous_{};
 };
 
 }  // namespace
@@ -149,7 +130,7 @@ TEST_CASE("a save that fails leaves the last checkpoint and nothing else") {
     const rlim_t bytes = GENERATE(0, 600, 4000);
     std::string message;
     try {
-      const FileSizeLimit limit(bytes);
+      const thaw::testing::FullDisk limit(bytes);
       folder.save(2);
     } catch (const thaw::Error& error) {
       message = error.what();
