@@ -72,7 +72,10 @@ void blank_trailing_commas(std::string& text) {
     } else if (c != ' ' && c != '\t' && c != '\r' && c != '\n') {
       if ((c == ']' || c == '}') && comma != 0) text[comma] = ' ';
       comma = c == ',' && previous != '[' && previous != '{' ? at : 0;
-      while (c == '"' && ++at < text.size() && text[at] != '"') at += text[at] == '\\' ? 1 : 0;
+      if (c == '"') {
+        ++at;
+        while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
+      }
       previous = c;
     }
   }

@@ -86,7 +86,7 @@ std::pair<Objective, std::vector<at::Tensor>> Objective::restore(
                       .ignore_index = context->saved_data["ignore_index"].toInt(),
                       .smoothing = context->saved_data["smoothing"].toDouble(),
                       .factor = context->saved_data["factor"].toOptional<double>()};
-  return {std::move(objective), {saved.begin() + 3, saved.end()}};
+  return {std::move(objective), std::vector<at::Tensor>(saved.begin() + 3, saved.end())};
 }
 
 at::Tensor Objective::reduce(const at::Tensor& losses, const at::Tensor& inputs) const {

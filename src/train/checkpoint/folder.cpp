@@ -4,6 +4,7 @@
 #include <charconv>
 #include <fstream>
 #include <iomanip>
+#include <ranges>
 
 #define XXH_INLINE_ALL
 #include <c10/util/ScopeExit.h>
@@ -93,13 +94,13 @@ void remove_checkpoint(std::string_view caller, const fs::path& checkpoint) {
 void tidy_checkpoints(std::string_view caller, const std::vector<CheckpointEntry>& others,
                       int64_t step, int64_t keep) {
   int64_t kept = 1;
-  for (auto entry = others.rbegin(); entry != others.rend(); ++entry) {
-    if (entry->step > step) {
-      set_aside(caller, entry->path);
-    } else if (entry->step == step || kept == keep) {
-      remove_checkpoint(caller, entry->path);
+  for (const auto& entry : std::views::reverse(others)) {
+    if (entry.step > step) {
+      set_aside(caller, entry.path);
+    } else if (entry.step == step || kept == keep) {
+      remove_checkpoint(caller, entry.path);
     } else {
-      step = entry->step;
+      step = entry.step;
       ++kept;
     }
   }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <ranges>
 
 #include <ATen/core/function_schema.h>
 #include <ATen/record_function.h>
@@ -171,7 +172,7 @@ void OutsideTensors::replay(c10::function_ref<void()> code) const {
   const auto put_back = c10::make_scope_exit([&] {
     for (const auto& backup : present) backup.restore();
   });
-  for (auto backup = backups_.rbegin(); backup != backups_.rend(); ++backup) backup->restore();
+  for (const auto& backup : std::views::reverse(backups_)) backup.restore();
   code();
 }
 
