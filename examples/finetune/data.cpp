@@ -1,8 +1,10 @@
 #include "data.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <map>
+#include <optional>
 
 #include <ATen/ops/tensor.h>
 
@@ -29,15 +31,35 @@ struct LabelOrder {
 
 using Classes = std::map<std::string, int64_t, LabelOrder>;
 
+/// A long double, because a double would take long identifiers for one another.
+std::optional<long double> as_number(const std::string& label) {
+  long double value = 0;
+  const char* first = label.data() + (label.starts_with('+') ? 1 : 0);
+  const char* last = label.data() + label.size();
+  const auto [end, error] = std::from_chars(first, last, value);
+  if (error != std::errc() || end != last || !std::isfinite(value)) return std::nullopt;
+  return value;
+}
+
 Classes find_classes(const std::vector<Example>& examples, const std::string& file) {
   Classes classes;
   std::map<std::string, const Example*> spellings;
+  std::map<long double, const Example*> numbers;
   for (const auto& example : examples) {
     if (!classes.emplace(example.label, 0).second) continue;
     const auto* first = spellings.emplace(fold_case(example.label), &example).first->second;
     if (first != &example) {
       throw DataError(file, example.line,
                       "the label " + in_quotes(example.label) + " differs only in case from " +
+                          in_quotes(first->label) + " on line " + std::to_string(first->line) +
+                          "; spell them alike, or give them different names");
+    }
+    const auto number = as_number(example.label);
+    if (!number) continue;
+    first = numbers.emplace(*number, &example).first->second;
+    if (first != &example) {
+      throw DataError(file, example.line,
+                      "the label " + in_quotes(example.label) + " is the same number as " +
                           in_quotes(first->label) + " on line " + std::to_string(first->line) +
                           "; spell them alike, or give them different names");
     }
@@ -135,8 +157,8 @@ Data load_data(const Arguments& arguments, const thaw::text::EncoderConfig& conf
   split(encode(train, arguments.train.string(), classes, tokenizer, max_length), arguments, data);
   data.test = encode(test, arguments.test.string(), classes, tokenizer, max_length);
   say(grouped(std::ssize(classes)) + " labels; " + grouped(std::ssize(data.train)) + " training, " +
-      grouped(std::ssize(data.validation)) + " validation and " + grouped(std::ssize(data.test)) +
-      " test examples");
+      grouped(std::ssize(data.validation)) + " validation and " +
+      counted(std::ssize(data.test), "test example"));
   return data;
 }
 

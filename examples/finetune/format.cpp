@@ -20,6 +20,10 @@ std::string grouped(int64_t count) {
   return text;
 }
 
+std::string counted(int64_t count, const std::string& noun) {
+  return grouped(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
 std::string duration(double seconds) {
   const auto two_digits = [](int64_t n) { return (n < 10 ? "0" : "") + std::to_string(n); };
   const int64_t whole = std::llround(seconds);

@@ -2,6 +2,7 @@
 // docs/finetune.md is its manual.
 #include <chrono>
 #include <cmath>
+#include <cstdlib>
 #include <iostream>
 
 #include <torch/nn/utils/clip_grad.h>
@@ -20,10 +21,22 @@
 
 using namespace finetune;
 
+namespace {
+
+// A malformed name is a mistake in the flags, but parse_arguments knows nothing of libtorch.
+c10::Device device_flag(const std::string& name) try {
+  return thaw::parse_device(name);
+} catch (const std::exception&) {
+  std::cerr << "--device: \"" << name << "\" is not a device such as cpu, cuda or cuda:1\n";
+  std::exit(2);
+}
+
+}  // namespace
+
 int main(int argc, char** argv) try {
   const Arguments arguments = parse_arguments(argc, argv);
   thaw::set_log_sink([](thaw::LogLevel, std::string_view line) { say(line); });
-  const thaw::DeviceScope device(arguments.device);
+  const thaw::DeviceScope device(device_flag(arguments.device));
   torch::manual_seed(arguments.seed);
 
   // The data and the model.
@@ -40,6 +53,7 @@ int main(int argc, char** argv) try {
   const Recipe recipe(arguments, config, sampler.steps_per_epoch(batch_size));
   model->train();
   thaw::Freezer freezer(model, recipe.freezing);
+  recipe.check_thaws(model, freezer, data.validation.size() > 0);
   thaw::AdamW optimizer = recipe.optimizer(model);
   thaw::LrScheduler rates(optimizer, recipe.rates, freezer);
   auto cache = recipe.cache(model, freezer, arguments.cache_mb);
@@ -116,8 +130,8 @@ int main(int argc, char** argv) try {
   data.train.tokenizer->save(out.model());
   write_file(out.report(), report_html(*results));
   write_file(out.metrics(), metrics_json(*results));
-  say("test accuracy " + percent(results->test_accuracy, 2) + " after " + grouped(history.steps()) +
-      " steps in " + duration(history.train_seconds));
+  say("test accuracy " + percent(results->test_accuracy, 2) + " after " +
+      counted(history.steps(), "step") + " in " + duration(history.train_seconds));
   say("wrote model/, metrics.json and report.html to " + arguments.out.string());
   return 0;
 } catch (const c10::Error& error) {

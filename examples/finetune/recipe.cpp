@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 
 #include <thaw/core/tree.h>
 #include <thaw/random/state.h>
 #include <thaw/random/tracker.h>
+
+#include "format.h"
+#include "progress.h"
 
 namespace finetune {
 
@@ -64,6 +68,30 @@ Recipe::Recipe(const Arguments& arguments, const thaw::text::EncoderConfig& conf
   const int64_t between_thaws = std::max<int64_t>(1, steps / 4 / (config.num_hidden_layers + 1));
   freezing = freeze_schedule(arguments, between_thaws);
   rates = {.warmup_steps = steps / 30, .total_steps = steps, .thaw_warmup_steps = between_thaws};
+}
+
+void Recipe::check_thaws(const thaw::text::SequenceClassifier& model, const thaw::Freezer& freezer,
+                         bool validates) const {
+  const at::Tensor head = thaw::get_parameter(model, "head.weight");
+  for (const auto& group : freezer.groups()) {
+    int64_t earliest = group.windows.empty() ? thaw::never : group.windows.front().begin;
+    // The first validation only sets the loss to beat, and each phase takes at least one more.
+    if (group.phase > 0 && validates) earliest = (group.phase + 1) * steps_per_epoch;
+    if (earliest < steps || group.parameters.empty()) continue;
+
+    if (std::ranges::any_of(group.parameters, [&](const auto& p) { return p.is_same(head); })) {
+      throw std::runtime_error(
+          "the head starts at zero and never trains in this run, so nothing would be learnt; "
+          "change --freeze or --schedule");
+    }
+    if (earliest != thaw::never) {
+      say("warning: " + group.name + " will not thaw: the run ends after " +
+          counted(steps, "step") + ", and its thaw is not before step " + grouped(earliest));
+    } else if (group.phase > 0) {
+      say("warning: " + group.name +
+          " will not thaw: on_plateau needs validation examples (see --validation-share)");
+    }
+  }
 }
 
 thaw::AdamW Recipe::optimizer(const thaw::text::SequenceClassifier& model) const {

@@ -23,6 +23,10 @@ struct Recipe {
   Recipe(const Arguments& arguments, const thaw::text::EncoderConfig& config,
          int64_t steps_per_epoch);
 
+  /// Refuses a schedule under which the head cannot train, and warns of thaws that cannot happen.
+  void check_thaws(const thaw::text::SequenceClassifier& model, const thaw::Freezer& freezer,
+                   bool validates) const;
+
   thaw::AdamW optimizer(const thaw::text::SequenceClassifier& model) const;
 
   /// A cache for the layers that stay frozen long enough to meet their examples again, if any do.

@@ -146,11 +146,29 @@ TEST_CASE_METHOD(Program, "the demo's encoder fits the demo's training data from
   CHECK(metrics("out")["temperature"] == 1);
 }
 
+TEST_CASE_METHOD(Program, "a thaw that cannot happen gets a warning") {
+  CHECK_THAT(train("short", {"--max-steps", "1"}),
+             ContainsSubstring("will not thaw: the run ends after 1 step,") &&
+                 ContainsSubstring("after 1 step in"));
+  CHECK_THAT(train("meant", {"--max-steps", "8", "--freeze", "embeddings"}),
+             !ContainsSubstring("will not thaw"));
+
+  const auto schedule = folder / "schedule.json";
+  thaw::FreezeSchedule::on_plateau({"encoder.layer.2"}).write(schedule);
+  const Flags flags{"--max-steps", "2", "--validation-share", "0", "--schedule", schedule};
+  CHECK_THAT(train("blind", flags), ContainsSubstring("on_plateau needs validation examples"));
+}
+
 TEST_CASE_METHOD(Program, "a mistake ends the program with its cause, and nothing is written") {
+  const auto late_head = folder / "late.json";
+  thaw::FreezeSchedule::top_down("head", {.every = 45}).write(late_head);
   const std::tuple<Flags, int, std::string> mistakes[] = {
       {{"--learning-rate", "nan"}, 2, "--learning-rate: \"nan\" is not a number"},
       {{"--train", folder.write("bad.csv", "text,label\na,b\nc\n")}, 1, "bad.csv:3: this row has"},
       {{"--freeze", "embedings"}, 1, "Did you mean \"embeddings\"?"},
+      {{"--freeze", "head"}, 1, "the head starts at zero and never trains"},
+      {{"--schedule", late_head}, 1, "the head starts at zero and never trains"},
+      {{"--device", "gpu0"}, 2, "--device: \"gpu0\" is not a device"},
   };
   for (const auto& [flags, status, message] : mistakes) {
     const auto outcome = run("out", flags);

@@ -34,6 +34,13 @@ TEST_CASE("the report lists the tested labels, hardest first") {
   CHECK_THAT(page, ContainsSubstring("<td>easy</td>") && !ContainsSubstring("absent"));
 }
 
+TEST_CASE("the report names a temperature only where one was fitted") {
+  auto results = sample_results("text");
+  CHECK_THAT(finetune::report_html(results), ContainsSubstring("not calibrated"));
+  results.temperature = 2;
+  CHECK_THAT(finetune::report_html(results), ContainsSubstring("calibrated, T = 2.00"));
+}
+
 TEST_CASE("a chart maps its axes onto the plot and leaves out what is not finite") {
   const auto svg =
       finetune::render({.width = 158,
@@ -58,6 +65,8 @@ TEST_CASE("ticks fall on round numbers") {
 TEST_CASE("counts and times are written for people") {
   CHECK(finetune::grouped(999) == "999");
   CHECK(finetune::grouped(22713216) == "22,713,216");
+  CHECK(finetune::counted(1, "step") == "1 step");
+  CHECK(finetune::counted(1200, "example") == "1,200 examples");
   CHECK(finetune::duration(59.6) == "1 min 00 s");
   CHECK(finetune::duration(7800) == "2 h 10 min");
 }

@@ -48,6 +48,10 @@ TEST_CASE_METHOD(Setup, "labels that cannot be meant are refused") {
   CHECK_FAILS(data(), "a classifier needs two");
   use("text,label\na,Good\nb,bad\nc,good\n");
   CHECK_FAILS(data(), "own.csv:4: the label \"good\" differs only in case from \"Good\" on line 2");
+  use("text,label\na,1\nb,2\nc,1.0\n");
+  CHECK_FAILS(data(), "own.csv:4: the label \"1.0\" is the same number as \"1\" on line 2");
+  use("text,label\na,1\nb,1st\nc,1.5\nd,nan\n");
+  CHECK(data().label_names.size() == 4);
 }
 
 TEST_CASE_METHOD(Setup, "texts are cut to the flag's length or the model's, whichever is less") {

@@ -88,6 +88,7 @@ TEST_CASE("flags choose the columns") {
   CHECK(rows("text,Text,label\na,b,l\n", {.text = "Text"}) == Rows{{"b", "l"}});
   CHECK_FAILS(rows("text,label\na,b\n", {.text = "body"}), "data:1: no column is named \"body\"");
   CHECK_FAILS(rows("text,label\na,b\n", {"text", "text"}), "both the text and the label");
+  CHECK_FAILS(rows("text,label\na,b\n", {.text = "label"}), "\"label\" cannot be both");
 }
 
 TEST_CASE("a broken or ambiguous file is refused with its line and cause") {
@@ -101,6 +102,9 @@ TEST_CASE("a broken or ambiguous file is refused with its line and cause") {
       {"text,label\na,b\nwell, yes,c\n", "data:3: this row has 3 fields and the header has 2"},
       {"text,label,notes\na,b,\nwell, yes,c,\n", "data:3: this row has 4 fields"},
       {"text,label,notes\nwell, yes,c,\na,b,\n", "data:2: this row has 4 fields"},
+      {"text,label\na,b\nlabel,text\nb,c\n", "data:3: the header of line 1 comes again in another"},
+      {"text\tlabel\na\tb\n\"Label\"\t\"Text\"\nb\tc\n",
+       "data:3: the header of line 1 comes again"},
       {"text,label\na\n", "data:2: this row has 1 field"},
       {"text,label\n\"a,b\nc,d\n", "data:2: a quote is never closed"},
       {"text,label\n\"a,b\n\"c\",d\n", "data:2: a quote is never closed, or the quote on line 3"},

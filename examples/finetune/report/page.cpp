@@ -95,7 +95,7 @@ std::vector<Point> bin_points(const Reliability& reliability, int64_t examples) 
   for (const auto& [confidence, accuracy, count] : reliability.bins) {
     points.push_back(
         {confidence, accuracy,
-         grouped(count) + " examples, " + percent(confidence) + " sure, " + percent(accuracy) +
+         counted(count, "example") + ", " + percent(confidence) + " sure, " + percent(accuracy) +
              " right",
          2.5 + 7 * std::sqrt(static_cast<double>(count) / static_cast<double>(examples))});
   }
@@ -110,8 +110,9 @@ Chart reliability_chart(const Results& results) {
       .y = percent_axis(),
       .series = {{"", "ideal", {{0, 0}, {1, 1}}},
                  {"as trained", "before", bin_points(results.uncalibrated, results.test_examples)},
-                 {"calibrated, T = " + fixed(results.temperature, 2), "main",
-                  bin_points(results.calibrated, results.test_examples)}}};
+                 {results.temperature == 1 ? "not calibrated"
+                                           : "calibrated, T = " + fixed(results.temperature, 2),
+                  "main", bin_points(results.calibrated, results.test_examples)}}};
   chart.x.title = "confidence";
   return chart;
 }

@@ -64,6 +64,11 @@ size_t find_column(const Role& role, const std::vector<std::string>& names, size
   if (!role.wanted.empty()) {
     throw BadLine(line, "no " + noun + " is named " + in_quotes(role.wanted) + present);
   }
+  if (!Role{role.word, role.usual_names, "", ""}.candidates(names).empty()) {
+    throw BadLine(line, in_quotes(role.taken) +
+                            " cannot be both the text and the label; choose the " + role.word +
+                            " with " + flag);
+  }
   throw BadLine(line, "no " + noun + " is named \"" + role.word + "\" or the like" + present +
                           "; add the name, or give the one to use with " + flag);
 }

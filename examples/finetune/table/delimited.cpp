@@ -122,6 +122,23 @@ Header find_header(std::string_view text, const ColumnNames& wanted) {
   throw first_error.value_or(BadLine(1, "there is no header"));
 }
 
+/// Whether a row names both of the header's columns, and one of them in another place.
+bool is_reordered_header(const Record& fields, const Header& header, Columns columns) {
+  const auto place_of = [&](size_t column) {
+    const auto wanted = fold_name(header.names[column]);
+    for (size_t i = 0; i < fields.size(); ++i) {
+      auto name = fold_name(fields[i]);
+      std::erase(name, '"');  // A TSV is also read with its quotes left in.
+      if (name == wanted) return i;
+    }
+    return fields.size();
+  };
+  const size_t label = place_of(columns.label);
+  if (label == fields.size()) return false;
+  const size_t text = place_of(columns.text);
+  return text < fields.size() && (text != columns.text || label != columns.label);
+}
+
 std::vector<Example> read_rows(const Header& header, Columns columns, bool honour_quotes) {
   const size_t named = filled_width(header.names);
   const size_t needed = std::max(columns.text, columns.label) + 1;
@@ -133,6 +150,10 @@ std::vector<Example> read_rows(const Header& header, Columns columns, bool honou
     const auto fields = cursor.take_record();
     // The header comes again where files were joined, and a fence ends a table pasted from a page.
     if (filled_width(fields) == 0 || fields == header.names || fields == Record{"```"}) continue;
+    if (is_reordered_header(fields, header, columns)) {
+      throw BadLine(line, "the header of line " + std::to_string(header.line) +
+                              " comes again in another order; give joined files the same columns");
+    }
 
     // An unquoted separator pushes the last column out. Where that column may be empty, only the
     // row's length gives it away.
