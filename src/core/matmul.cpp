@@ -76,10 +76,11 @@ at::Tensor cast_if_defined(const at::Tensor& tensor, at::ScalarType dtype) {
 }
 
 // oneDNN keeps a compiled primitive for each shape that it has seen. Appending rows of zeros up to
-// a multiple of 32 keeps those few.
+// a multiple of 32 keeps those few. There are at least 64, since on some processors it sums a
+// product of only 32 rows in another order.
 at::Tensor with_rounded_rows(const at::Tensor& matrix, at::ScalarType dtype) {
   const int64_t rows = matrix.size(0);
-  const int64_t missing = -rows & 31;
+  const int64_t missing = rows < 64 ? 64 - rows : -rows & 31;
   if (missing == 0) return matrix.to(dtype).contiguous();
   at::Tensor rounded = at::empty({rows + missing, matrix.size(1)}, matrix.options().dtype(dtype));
   rounded.narrow(0, 0, rows).copy_(matrix);
