@@ -18,8 +18,10 @@ get_target_property(sources thaw SOURCES)
 list(FILTER sources EXCLUDE REGEX "/core/logging/")
 set_target_properties(thaw PROPERTIES SOURCES "${sources};$<TARGET_OBJECTS:thaw_torchless>")
 target_include_directories(thaw SYSTEM PRIVATE ${THAW_XXHASH_INCLUDE_DIR})
+# The libtorch in PyPI's wheels exports std::filesystem functions of its own, which crash. Naming
+# libstdc++ ahead of it makes a program take the real ones.
 target_link_libraries(thaw
-  PUBLIC torch Eigen3::Eigen
+  PUBLIC $<$<PLATFORM_ID:Linux>:stdc++> torch Eigen3::Eigen
   PRIVATE spdlog::spdlog hwy::hwy Threads::Threads)
 
 if(THAW_BUILD_TEXT)
