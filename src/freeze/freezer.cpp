@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
 #include <iomanip>
+#include <mutex>
+#include <unordered_set>
 
 #include <thaw/core/tree.h>
 #include <thaw/freeze/freezer.h>
@@ -49,6 +51,45 @@ void set_trainable(const at::Tensor& parameter, bool trainable) {
   if (!trainable) parameter.mutable_grad().reset();
 }
 
+/// Marks parameters as held by a scoped freeze, which will put back the flags that it found.
+class ScopeClaim {
+ public:
+  explicit ScopeClaim(const std::vector<FreezeGroup>& groups) {
+    const std::lock_guard lock(all().mutex);
+    for (const auto& group : groups) {
+      for (const auto& parameter : group.parameters) {
+        claimed_.push_back(*all().tensors.insert(parameter.unsafeGetTensorImpl()));
+      }
+    }
+  }
+
+  ~ScopeClaim() {
+    const std::lock_guard lock(all().mutex);
+    for (const void* tensor : claimed_) all().tensors.erase(all().tensors.find(tensor));
+  }
+
+  ScopeClaim(const ScopeClaim&) = delete;
+  ScopeClaim& operator=(const ScopeClaim&) = delete;
+
+  static bool covers(const at::Tensor& parameter) {
+    const std::lock_guard lock(all().mutex);
+    return all().tensors.contains(parameter.unsafeGetTensorImpl());
+  }
+
+ private:
+  struct Claims {
+    std::mutex mutex;
+    std::unordered_multiset<const void*> tensors;
+  };
+
+  static Claims& all() {
+    static auto* const claims = new Claims;  // Outlives static scopes.
+    return *claims;
+  }
+
+  std::vector<const void*> claimed_;
+};
+
 }  // namespace
 
 class Freezer::Impl {
@@ -60,11 +101,7 @@ class Freezer::Impl {
         plateau_(rules),
         level_(level) {}
 
-  ~Impl() {
-    if (!started_) return;
-    for (const auto& [parameter, trainable] : found_) set_trainable(parameter, trainable);
-    modes_.hold(plan_.frozen_modules(std::vector<bool>(frozen_.size(), false)));
-  }
+  ~Impl() { release(); }
 
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -74,7 +111,8 @@ class Freezer::Impl {
       detail::fail("Freezer::apply", "the step must be a count from 0, not ", step, ".");
     }
     if (plateau_.begin_due_phases(step)) open_phase_windows();
-    const bool first = !std::exchange(started_, true);
+    if (step_ && !claim_) check_no_scope_undoes(step);
+    const bool first = !std::exchange(step_, step);
     if (first) remember_flags();
     bool changed = false;
     for (size_t i = 0; i < plan_.groups.size(); ++i) {
@@ -91,6 +129,17 @@ class Freezer::Impl {
     return changed;
   }
 
+  /// Puts back what the first apply found, and returns the step of the latest one.
+  std::optional<int64_t> release() {
+    if (!step_) return std::nullopt;
+    for (const auto& [parameter, trainable] : found_) set_trainable(parameter, trainable);
+    found_.clear();
+    modes_.hold(plan_.frozen_modules(std::vector<bool>(frozen_.size(), false)));
+    return std::exchange(step_, std::nullopt);
+  }
+
+  void become_scope() { claim_.emplace(plan_.groups); }
+
   void load_state(std::string_view state) {
     plateau_.load("Freezer::load_state", state);
     open_phase_windows();
@@ -100,6 +149,16 @@ class Freezer::Impl {
   detail::PlateauProgress& plateau() { return plateau_; }
 
  private:
+  void check_no_scope_undoes(int64_t step) const {
+    for (size_t i = 0; i < plan_.groups.size(); ++i) {
+      const FreezeGroup& group = plan_.groups[i];
+      if (is_frozen_at(group, step) == frozen_[i]) continue;
+      if (std::ranges::none_of(group.parameters, ScopeClaim::covers)) continue;
+      detail::fail("Freezer::apply", detail::quote(group.name), " changes at step ", step,
+                   ", but a thaw::freeze scope holds it and would undo that. End the scope first.");
+    }
+  }
+
   void remember_flags() {
     frozen_.resize(plan_.groups.size());
     for (const auto& group : plan_.groups) {
@@ -135,7 +194,8 @@ class Freezer::Impl {
   detail::ModeSwitch modes_;
   detail::PlateauProgress plateau_;
   LogLevel level_;
-  bool started_ = false;
+  std::optional<int64_t> step_;  // Of the latest apply.
+  std::optional<ScopeClaim> claim_;
   std::vector<bool> frozen_;
   std::vector<std::pair<at::Tensor, bool>> found_;
 };
@@ -148,7 +208,15 @@ Freezer::Freezer(const ModuleRef& model, const FreezeSchedule& schedule,
 Freezer::Freezer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Freezer::~Freezer() = default;
 Freezer::Freezer(Freezer&&) noexcept = default;
-Freezer& Freezer::operator=(Freezer&&) noexcept = default;
+
+Freezer& Freezer::operator=(Freezer&& other) noexcept {
+  // The newcomer found the model as this one had left it, so it steps back while this one ends.
+  auto incoming = std::move(other.impl_);
+  const auto step = incoming && impl_ ? incoming->release() : std::nullopt;
+  impl_ = std::move(incoming);
+  if (step) impl_->apply(*step);
+  return *this;
+}
 
 Freezer::Impl& Freezer::impl() const {
   if (!impl_) detail::fail("Freezer", "this one has been moved from.");
@@ -193,6 +261,7 @@ Freezer freeze(const ModuleRef& model, const Selector& select, const FreezeOptio
   // A scope may open on every step, so it does not log at the usual level.
   Freezer freezer(std::make_unique<Freezer::Impl>("freeze", named_modules(model), rules, options,
                                                   LogLevel::debug));
+  freezer.impl().become_scope();
   freezer.apply(0);
   return freezer;
 }

@@ -169,6 +169,11 @@ ReplayScope::~ReplayScope() { replaying = previous_; }
 bool is_replaying() { return replaying; }
 bool is_looking() { return looking; }
 
+bool& stage_was_cached() {
+  thread_local bool cached = false;
+  return cached;
+}
+
 }  // namespace detail
 
 Tensors Next::operator()(const Tensors& inputs) const {

@@ -169,7 +169,8 @@ Attachment Router::attach(std::string_view caller, const HookSpec& spec) const {
     const std::string type = module.type_name();
     attachment.blind_spot_ = concat(" A cast to the bare class, as in list->at<", type,
                                     "Impl>(i).forward(x), bypasses hooks: write list[i]->as<", type,
-                                    ">()->forward(x), with the hookable holder.");
+                                    ">()->forward(x), with the hookable holder. Methods other than "
+                                    "forward, such as a head's loss, run no hooks.");
   } else if (chosen == HookRoute::slot) {
     for (const auto& [parent, index] : parents_.at(module.identity()).slots) {
       attachment.add(slot_site(*parent, index, SlotRole::child), spec);

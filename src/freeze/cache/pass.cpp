@@ -5,6 +5,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "core/messages.h"
+#include "hooks/replay.h"
 
 namespace thaw::detail {
 namespace {
@@ -55,6 +56,7 @@ CachePass::Tensors CachePass::call(std::string_view name, const Tensors& inputs,
     compute(misses.subspan(i, together), inputs, stage);
   }
   Tensors outputs = join_outputs();
+  stage_was_cached() = true;
   ++next_;
   for (const int64_t row : misses) {
     if (next_ == names_.size()) {

@@ -25,8 +25,13 @@ class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
   void run_first(const std::function<void()>& first, std::function<void()> again) {
     const auto refill = [self = shared_from_this()] { self->refill(); };
     SavedTensors saved;
+    stage_was_cached() = false;
     random_ = RngTape::record(
         [&] { outside_ = OutsideTensors::watch([&] { saved = catch_saved(first, refill); }); });
+    if (stage_was_cached() && !saved.empty()) {
+      fail("recompute", "the block holds both layers that train and stages of a FrozenCache, ",
+           "which backward could not run again. Recompute those layers one by one instead.");
+    }
     for (const auto& tensor : saved) {
       gaps_.push_back({tensor, describe(*tensor)});
       tensor->value.reset();
