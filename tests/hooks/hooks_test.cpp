@@ -61,7 +61,7 @@ struct DoubledImpl : thaw::nn::LinearImpl {
 THAW_MODULE(Doubled);
 
 struct SinkImpl : torch::nn::Module {
-  void forward(Tensor x, std::unique_ptr<int> n) { last = std::move(x) * *n; }
+  void forward(const Tensor& x, std::unique_ptr<int> n) { last = x * *n; }
   Tensor last;
 };
 THAW_MODULE(Sink);

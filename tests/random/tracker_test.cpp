@@ -53,6 +53,7 @@ TEST_CASE("however forks nest and end, each stream gives its sequence once and i
     const std::string name = choose() % 2 ? "a" : "b";
     const auto action = choose() % 5;
     if (action == 0) {
+      // NOLINTNEXTLINE(modernize-make-shared): a fork cannot be moved into place.
       open.emplace_back(name, std::shared_ptr<Held>(new Held{rng.fork(name)}));
     } else if (action <= 2) {  // Ends the latest fork of `name`, which need not be the innermost.
       const auto latest = std::find_if(open.rbegin(), open.rend(),

@@ -101,7 +101,7 @@ int run_life(const fs::path& folder, bool cached, std::optional<Moment> death, T
     try {
       live(folder, cached, death, trace);
     } catch (const std::exception& error) {
-      std::cerr << error.what() << std::endl;
+      std::cerr << error.what() << '\n';
       _exit(1);
     }
     _exit(0);
