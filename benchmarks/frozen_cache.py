@@ -100,9 +100,8 @@ def main() -> None:
         for name, time in seconds.items()
     ]
     print_table([["Run", "A step", "Speed over the first", "Over the second"], *table])
-    print(
-        f"The cache holds {kilobytes:.0f} kB an example and serves a batch in {milliseconds(serving)}."
-    )
+    print(f"The cache holds {kilobytes:.0f} kB an example.")
+    print(f"It serves a batch in {milliseconds(serving)}.")
     print(f"Freezer::apply takes {apply * 1e6:.2f} us on a step where nothing changes.\n")
 
 
