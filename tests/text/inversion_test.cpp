@@ -309,11 +309,10 @@ TEST_CASE("a TorchScript encoder takes new rows after it has run", "[inversion]"
 }
 
 TEST_CASE("a real embedding loads", "[inversion][data]") {
+  const auto folder = data_file("textual-inversion");
   Words words;
   torch::nn::Embedding table(3, 768);
-  CHECK(load_textual_inversion(data_file("textual-inversion"), words, table) ==
-        Strings{"<birb-style>"});
-  CHECK_SAME(
-      table->weight[3],
-      thaw::read_state_dict(data_file("textual-inversion/learned_embeds.bin")).at("<birb-style>"));
+  CHECK(load_textual_inversion(folder, words, table) == Strings{"<birb-style>"});
+  CHECK_SAME(table->weight[3],
+             thaw::read_state_dict(folder / "learned_embeds.bin").at("<birb-style>"));
 }
