@@ -7,7 +7,7 @@
 #include <thaw/text/classifier.h>
 #include <thaw/train/adamw.h>
 
-#include "../src/core/matmul.h"
+#include "../src/softmax/matmul.h"
 #include "support/worker.h"
 
 namespace {

@@ -2,8 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include "core/matmul.h"
 #include "softmax/backend.h"
+#include "softmax/matmul.h"
 #include "softmax/row_losses.h"
 
 namespace thaw::detail {

@@ -8,10 +8,10 @@
 #include <thaw/softmax/softmax.h>
 
 #include "core/autocast_state.h"
-#include "core/matmul.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
+#include "softmax/matmul.h"
 
 namespace thaw {
 namespace {

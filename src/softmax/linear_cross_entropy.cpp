@@ -3,10 +3,10 @@
 #include <thaw/softmax/cross_entropy.h>
 
 #include "core/autocast_state.h"
-#include "core/matmul.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
 #include "softmax/chunked_loss.h"
+#include "softmax/matmul.h"
 #include "softmax/objective.h"
 #include "softmax/row_losses.h"
 

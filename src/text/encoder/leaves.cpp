@@ -4,8 +4,8 @@
 
 #include <ATen/ATen.h>
 
-#include "core/matmul.h"
 #include "core/messages.h"
+#include "softmax/matmul.h"
 #include "text/encoder/functions.h"
 
 namespace thaw::detail::encoder {
@@ -19,7 +19,7 @@ LinearImpl::LinearImpl(int64_t in, int64_t out) : torch::nn::LinearImpl(1, 1) {
 
 at::Tensor LinearImpl::packed(const Packing& /*packing*/, const at::Tensor& x) {
   // In eval mode a row's bits must not depend on its batch, so that they can be cached.
-  return linear(x, weight, bias, is_training() ? Route::fastest : Route::onednn);
+  return linear(x, weight, bias, is_training() ? Route::fastest : Route::exact_rows);
 }
 
 LayerNormImpl::LayerNormImpl(const text::EncoderConfig& config)

@@ -1,6 +1,7 @@
-#include "core/matmul.h"
+#include "softmax/matmul.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -10,6 +11,8 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "core/autocast_state.h"
+#include "core/parallel.h"
+#include "kernels/linear.h"
 
 namespace thaw::detail {
 namespace {
@@ -61,7 +64,7 @@ ProductPlan plan_product(const at::Tensor& operand, int64_t other_size, Route ro
   // ATen would call oneDNN itself, but without rounding the rows.
   const bool wins =
       (!processor.intel || plan.dtype == at::kBFloat16) && multiplications >= small_product;
-  plan.onednn = possible && (wins || route == Route::onednn);
+  plan.onednn = possible && (wins || route == Route::exact_rows);
   return plan;
 }
 
@@ -105,6 +108,43 @@ at::Tensor onednn_product(const at::Tensor& left, const at::Tensor& right, const
   return product.resize_({rows, right.size(0)});
 }
 
+// Older versions of oneDNN choose the order of a sum by the number of rows, as that of libtorch 2.8
+// does without AVX-512.
+bool onednn_sums_every_row_alike() {
+  static const bool alike = [] {
+    const auto x = at::arange(608 * 32, at::kFloat).sin_().view({608, 32});
+    const auto product = [&](int64_t rows) {
+      return onednn_product(x.narrow(0, 0, rows), x.narrow(0, 0, 37), {}, rows);
+    };
+    const auto all = product(608);
+    return std::ranges::all_of(std::array<int64_t, 3>{64, 160, 320}, [&](int64_t rows) {
+      return product(rows).equal(all.narrow(0, 0, rows));
+    });
+  }();
+  return alike;
+}
+
+// x · weightᵀ + bias in float32, by thaw's own kernel.
+at::Tensor fixed_order_output(const at::Tensor& x, const at::Tensor& weight,
+                              const at::Tensor& bias) {
+  const auto left = x.to(at::kFloat).contiguous(), right = weight.to(at::kFloat).contiguous();
+  const auto y = at::empty({x.size(0), weight.size(0)}, left.options());
+  const kernels::LinearOperands operands{x.size(0),
+                                         x.size(1),
+                                         weight.size(0),
+                                         left.data_ptr<float>(),
+                                         right.data_ptr<float>(),
+                                         y.data_ptr<float>()};
+  parallel_for(operands.out, /*grain=*/32,
+               [&](int64_t begin, int64_t end) { kernels::linear_columns(operands, begin, end); });
+  return bias.defined() ? y.add_(bias) : y;
+}
+
+bool needs_fixed_order(const at::Tensor& x, ProductPlan plan, Route route) {
+  return route == Route::exact_rows && x.is_cpu() && x.numel() > 0 && plan.dtype != at::kDouble &&
+         !(plan.onednn && onednn_sums_every_row_alike());
+}
+
 // dyᵀ · x in the dtype of the plan.
 at::Tensor planned_weight_gradient(const at::Tensor& dy, const at::Tensor& x, ProductPlan plan) {
   if (!plan.onednn) return at::mm(dy.to(plan.dtype).t(), x.to(plan.dtype));
@@ -119,7 +159,7 @@ std::optional<at::Tensor> few_live_rows(const at::Tensor& dy) {
   std::vector<int64_t> live;
   const auto few = [&] { return 2 * std::ssize(live) <= rows; };
   AT_DISPATCH_FLOATING_TYPES_AND2(at::kBFloat16, at::kHalf, dy.scalar_type(), "linear", [&] {
-    const auto* values = dy.const_data_ptr<scalar_t>();
+    const auto* values = dy.data_ptr<scalar_t>();
     for (int64_t row = 0; row < rows && few(); ++row, values += width) {
       if (std::any_of(values, values + width, [](scalar_t v) { return v != 0; }))
         live.push_back(row);
@@ -178,6 +218,9 @@ at::Tensor linear_output(const at::Tensor& x, const at::Tensor& weight, const at
                          Route route) {
   const PlainArithmetic plain;
   const auto [dtype, onednn] = plan_product(x, weight.size(0), route);
+  if (needs_fixed_order(x, {dtype, onednn}, route)) {
+    return fixed_order_output(x, weight, bias).to(x.scalar_type());
+  }
   const at::Tensor y =
       onednn ? onednn_product(with_rounded_rows(x, dtype), weight.to(dtype),
                               cast_if_defined(bias, dtype), x.size(0))
@@ -189,8 +232,8 @@ void write_linear_output(const at::Tensor& y, const at::Tensor& x, const at::Ten
                          const at::Tensor& bias, Route route) {
   const PlainArithmetic plain;
   at::Tensor out = y;
-  if (plan_product(x, weight.size(0), route).onednn || y.dtype() != x.dtype() ||
-      y.element_size() == 2) {
+  if (route == Route::exact_rows || plan_product(x, weight.size(0), route).onednn ||
+      y.dtype() != x.dtype() || y.element_size() == 2) {
     out.copy_(linear_output(x, weight, bias, route));
   } else if (bias.defined()) {
     at::addmm_out(out, bias, x, weight.t());

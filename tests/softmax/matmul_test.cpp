@@ -1,4 +1,4 @@
-#include "core/matmul.h"
+#include "softmax/matmul.h"
 
 #include <thaw/core/autocast.h>
 
@@ -8,7 +8,7 @@ using thaw::detail::Route;
 
 TEST_CASE("the products of a linear layer agree with float64 on every route") {
   torch::manual_seed(1);
-  const Route route = GENERATE(Route::fastest, Route::onednn);
+  const Route route = GENERATE(Route::fastest, Route::exact_rows);
   const auto dtype = GENERATE(torch::kDouble, torch::kFloat, torch::kBFloat16, torch::kHalf);
   const int64_t rows = GENERATE(0, 1, 32, 173);
   CAPTURE(route, dtype, rows);
@@ -58,7 +58,7 @@ TEST_CASE("linear has the first and second derivatives of at::linear") {
     }
     return all;
   };
-  const auto actual = derivatives(thaw::detail::linear(x, weight, bias, Route::onednn));
+  const auto actual = derivatives(thaw::detail::linear(x, weight, bias, Route::exact_rows));
   const auto expected = derivatives(torch::linear(x, weight, bias));
   for (size_t i = 0; i < expected.size(); ++i) CHECK_CLOSE(actual[i], expected[i], 1e-4);
 }
@@ -100,8 +100,8 @@ TEST_CASE("linear honours autocast") {
               torch::autograd::grad({expected.sum()}, {weight})[0], 1e-2);
 }
 
-#ifdef __x86_64__
-TEST_CASE("through oneDNN a row's bits do not depend on the other rows") {
+TEST_CASE("on the exact route a row's bits do not depend on the other rows") {
+  const bool with_onednn = GENERATE(true, false);
   torch::manual_seed(4);
   const int threads_before = torch::get_num_threads();
   const int threads = GENERATE(1, 2, 7, 16);
@@ -112,12 +112,16 @@ TEST_CASE("through oneDNN a row's bits do not depend on the other rows") {
   const auto bias = torch::randn({out});
 
   torch::set_num_threads(threads);
-  const auto all = thaw::detail::linear_output(x, weight, bias, Route::onednn);
+  at::globalContext().setUserEnabledMkldnn(with_onednn);
+  const auto all = thaw::detail::linear_output(x, weight, bias, Route::exact_rows);
+  const auto exact = torch::linear(x.narrow(0, 590, 10).to(torch::kDouble),
+                                   weight.to(torch::kDouble), bias.to(torch::kDouble));
+  CHECK(thaw::testing::max_error(all.narrow(0, 590, 10), exact) < 3e-7 * in);
   for (const int64_t rows : {1, 12, 33, 150, 290}) {
-    CAPTURE(threads, in, out, rows);
-    CHECK_SAME(thaw::detail::linear_output(x.narrow(0, 5, rows), weight, bias, Route::onednn),
+    CAPTURE(with_onednn, threads, in, out, rows);
+    CHECK_SAME(thaw::detail::linear_output(x.narrow(0, 5, rows), weight, bias, Route::exact_rows),
                all.narrow(0, 5, rows));
   }
+  at::globalContext().setUserEnabledMkldnn(true);
   torch::set_num_threads(threads_before);
 }
-#endif

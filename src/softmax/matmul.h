@@ -14,9 +14,10 @@ namespace thaw::detail {
 
 enum class Route {
   fastest,
-  /// oneDNN wherever it can run: float32 and half precision on x86-64. Unlike MKL, it gives a row
-  /// of y the same bits however many other rows there are.
-  onednn,
+  /// On the CPU, in float32 and half precision, a row of y has the same bits however many other
+  /// rows there are. MKL does not give that, so it is oneDNN where that does, and else thaw's own
+  /// kernel.
+  exact_rows,
 };
 
 // The products take matrices of one dtype with any strides, and return that dtype. They record no
