@@ -15,6 +15,10 @@ function(thaw_compile_settings target)
     -fPIC -Wall -Wextra -Wno-missing-field-initializers
     $<$<BOOL:${THAW_WARNINGS_AS_ERRORS}>:-Werror>
     "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU) # False alarms from inlined library code and unity builds.
+    target_compile_options(${target} PRIVATE -Wno-maybe-uninitialized -Wno-stringop-overflow
+      -Wno-restrict -Wno-dangling-reference -Wno-subobject-linkage)
+  endif()
 endfunction()
 
 # thaw_add_precompiled_header(NAME HEADER...): a target whose header others reuse.

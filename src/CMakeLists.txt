@@ -8,6 +8,8 @@ add_library(thaw_torchless OBJECT)
 thaw_compile_settings(thaw_torchless)
 thaw_add_folders(thaw_torchless core/logging kernels)
 set_target_properties(thaw_torchless PROPERTIES UNITY_BUILD OFF)
+# Unoptimised, the kernels would make a debug build many times slower than plain libtorch.
+target_compile_options(thaw_torchless PRIVATE $<$<CONFIG:Debug>:-O2>)
 target_include_directories(thaw_torchless PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(thaw_torchless PRIVATE spdlog::spdlog hwy::hwy)
 

@@ -79,7 +79,7 @@ thaw::Progress to_progress(const History& history) {
 
 History to_history(const thaw::Progress& progress) {
   const auto& losses = progress.tensors.at("losses");
-  const auto* first = losses.const_data_ptr<float>();
+  const auto* first = losses.data_ptr<float>();
   return {.losses = std::vector<float>(first, first + losses.numel()),
           .validations = nlohmann::json::parse(progress.texts.at("validations")),
           .train_seconds = progress.numbers.at("train_seconds")};

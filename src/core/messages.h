@@ -23,14 +23,14 @@ std::string concat(const Parts&... parts) {
 /// Throws an Error: fail("probe", "no module matches ", quote(name)).
 template <class... Parts>
 [[noreturn]] void fail(std::string_view caller, const Parts&... parts) {
-  throw Error(caller, concat(parts...));
+  throw Error(caller, detail::concat(parts...));
 }
 
 THAW_API void write_log(LogLevel level, std::string_view message);
 
 template <class... Parts>
 void log(LogLevel level, const Parts&... parts) {
-  if (level >= log_level()) write_log(level, concat(parts...));
+  if (level >= log_level()) write_log(level, detail::concat(parts...));
 }
 
 /// In double quotes, with control characters escaped and very long text cut.

@@ -6,7 +6,6 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/util/ScopeExit.h>
-#include <c10/util/safe_numerics.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -86,7 +85,8 @@ std::optional<int64_t> count_elements(at::IntArrayRef shape) {
   int64_t count = 1;
   int64_t widest_bytes = 16;  // As if no size were 0, for that is how strides are computed.
   for (const int64_t size : shape) {
-    if (size < 0 || c10::mul_overflows(widest_bytes, std::max<int64_t>(size, 1), &widest_bytes)) {
+    if (size < 0 ||
+        __builtin_mul_overflow(widest_bytes, std::max<int64_t>(size, 1), &widest_bytes)) {
       return std::nullopt;
     }
     count *= size;

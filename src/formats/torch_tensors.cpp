@@ -1,7 +1,5 @@
 #include "formats/torch_tensors.h"
 
-#include <c10/util/safe_numerics.h>
-
 #include "formats/bounds.h"
 #include "formats/dtypes.h"
 
@@ -30,8 +28,8 @@ bool view_fits(at::IntArrayRef shape, at::IntArrayRef strides, int64_t offset, i
   int64_t last = offset;
   for (size_t i = 0; i < shape.size(); ++i) {
     int64_t reach = 0;
-    if (c10::mul_overflows(shape[i] - 1, strides[i], &reach) ||
-        c10::add_overflows(last, reach, &last)) {
+    if (__builtin_mul_overflow(shape[i] - 1, strides[i], &reach) ||
+        __builtin_add_overflow(last, reach, &last)) {
       return false;
     }
   }
@@ -69,7 +67,8 @@ std::optional<StorageId> as_storage_id(const Source& source, const PyValue& valu
   } else {
     id.element_bytes = type == "QInt32Storage" ? 4 : 1;
   }
-  if (c10::mul_overflows(static_cast<uint64_t>(fields[4]->integer), id.element_bytes, &id.bytes)) {
+  if (__builtin_mul_overflow(static_cast<uint64_t>(fields[4]->integer), id.element_bytes,
+                             &id.bytes)) {
     source.fail_damaged("the size of the storage ", quote(id.key), " overflows");
   }
   if (fields.size() > 5 && fields[5]->items.size() == 3 && is_size(*fields[5]->items[1])) {
@@ -122,7 +121,7 @@ at::Tensor TensorRebuilder::rebuild_view(const std::vector<const PyValue*>& argu
   const auto strides = as_sizes(*arguments[3]);
   int64_t offset = 0;
   if (!id || !is_size(*arguments[1]) || !shape || !strides || shape->size() != strides->size() ||
-      c10::add_overflows(id->first, arguments[1]->integer, &offset)) {
+      __builtin_add_overflow(id->first, arguments[1]->integer, &offset)) {
     source_.fail_damaged(quote(name), " lacks a valid storage, offset, shape or strides");
   }
   auto dtype = id->dtype;

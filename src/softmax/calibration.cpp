@@ -75,11 +75,11 @@ std::vector<ReliabilityBin> bin_rows(std::string_view caller, const at::Tensor& 
     bins[i].upper = static_cast<double>(i + 1) / static_cast<double>(count);
   }
   for (int64_t row = 0; row < confidences.numel(); ++row) {
-    const double confidence = confidences.const_data_ptr<double>()[row];
+    const double confidence = confidences.data_ptr<double>()[row];
     ReliabilityBin& bin = *std::ranges::lower_bound(bins, confidence, {}, &ReliabilityBin::upper);
     bin.count += 1;
     bin.confidence += confidence;
-    bin.accuracy += right.const_data_ptr<bool>()[row] ? 1 : 0;
+    bin.accuracy += right.data_ptr<bool>()[row] ? 1 : 0;
   }
   for (ReliabilityBin& bin : bins) {
     if (bin.count == 0) continue;

@@ -91,7 +91,7 @@ at::Tensor checked_labels(std::string_view caller, const at::Tensor& labels, at:
   }
   at::Tensor flat = labels.to(at::kLong).reshape(-1).contiguous();
   const at::Tensor on_cpu = flat.cpu();
-  const auto* values = on_cpu.const_data_ptr<int64_t>();
+  const auto* values = on_cpu.data_ptr<int64_t>();
   for (int64_t row = 0; row < on_cpu.numel(); ++row) {
     if (values[row] != ignored && (values[row] < 0 || values[row] >= classes)) {
       fail(caller, "row ", row, " has label ", values[row], ". A label must be from 0 to ",

@@ -13,12 +13,7 @@ namespace {
 
 template <class T>
 T* data_or_null(const at::Tensor& tensor) {
-  if (!tensor.defined()) return nullptr;
-  if constexpr (std::is_const_v<T>) {
-    return tensor.const_data_ptr<std::remove_const_t<T>>();
-  } else {
-    return tensor.data_ptr<T>();
-  }
+  return tensor.defined() ? tensor.data_ptr<std::remove_const_t<T>>() : nullptr;
 }
 
 template <class T>
@@ -41,9 +36,9 @@ RowLosses row_losses_cpu(const at::Tensor& logits, const Objective& objective,
       .scale = inverse_of<T>(objective.temperature.item<double>()),
       .smoothing = static_cast<T>(objective.smoothing),
       .ignored_label = objective.ignore_index,
-      .logits = x.const_data_ptr<T>(),
-      .labels = objective.soft() ? nullptr : targets.const_data_ptr<int64_t>(),
-      .probabilities = objective.soft() ? targets.const_data_ptr<T>() : nullptr,
+      .logits = x.data_ptr<T>(),
+      .labels = objective.soft() ? nullptr : targets.data_ptr<int64_t>(),
+      .probabilities = objective.soft() ? targets.data_ptr<T>() : nullptr,
       .class_weights = data_or_null<const T>(objective.class_weights),
       .d_losses = data_or_null<const T>(d_losses),
       .losses = data_or_null<T>(result.losses),

@@ -50,7 +50,7 @@ at::Tensor run_directly(std::array<at::Tensor, N> inputs, double temperature,
   std::array<const T*, N> data{};
   for (size_t i = 0; i < N; ++i) {
     inputs[i] = contiguous_as(inputs[i], c10::CppTypeToScalarType<T>::value);
-    data[i] = inputs[i].template const_data_ptr<T>();
+    data[i] = inputs[i].template data_ptr<T>();
   }
   const at::Tensor output = empty_for_writing(inputs[0].sizes(), inputs[0].options());
   T* out = output.data_ptr<T>();

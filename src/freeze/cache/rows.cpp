@@ -15,7 +15,7 @@ namespace {
 
 std::vector<int64_t> to_integers(const at::Tensor& tensor) {
   const at::Tensor values = tensor.to(at::kCPU, at::kLong).contiguous();
-  const auto* first = values.const_data_ptr<int64_t>();
+  const auto* first = values.data_ptr<int64_t>();
   return {first, first + values.numel()};
 }
 

@@ -36,9 +36,9 @@ void for_each_head(const std::vector<int64_t>& starts, const Projections& projec
   const int64_t heads = projections.heads;
   const int64_t stride = projections.query.size(1);
   const int64_t width = stride / heads;
-  const auto* query = projections.query.const_data_ptr<float>();
-  const auto* key = projections.key.const_data_ptr<float>();
-  const auto* value = projections.value.const_data_ptr<float>();
+  const auto* query = projections.query.data_ptr<float>();
+  const auto* key = projections.key.data_ptr<float>();
+  const auto* value = projections.value.data_ptr<float>();
 
   // Threads split the tokens' heads evenly, and each takes the heads that start in its share.
   parallel_for(starts.back() * heads, 1, [&](int64_t begin, int64_t end) {
@@ -116,9 +116,9 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
       result = differentiable_attention_gradients(packing, projections, dropout, gradient);
     } else {
       for (const auto& input : saved) result.push_back(at::empty(input.sizes(), input.options()));
-      const kernels::AttentionGradients all{
-          gradient.const_data_ptr<float>(), result[0].data_ptr<float>(),
-          result[1].data_ptr<float>(), result[2].data_ptr<float>()};
+      const kernels::AttentionGradients all{gradient.data_ptr<float>(), result[0].data_ptr<float>(),
+                                            result[1].data_ptr<float>(),
+                                            result[2].data_ptr<float>()};
       for_each_head(starts, projections, dropout,
                     [&](const kernels::AttentionHead& head, int64_t at, float* scratch) {
                       kernels::attention_backward(

@@ -22,7 +22,7 @@ template <class Kernel>
 at::Tensor map_elements(const at::Tensor& x, const Kernel& kernel) {
   const at::Tensor input = x.to(at::kFloat).contiguous();
   const at::Tensor output = at::empty(input.sizes(), input.options());
-  const auto* from = input.const_data_ptr<float>();
+  const auto* from = input.data_ptr<float>();
   auto* to = output.data_ptr<float>();
   parallel_for(input.numel(), elementwise_grain, [&](int64_t begin, int64_t end) {
     kernel(begin, end - begin, from + begin, to + begin);
@@ -66,7 +66,7 @@ struct GeluFunction : torch::autograd::Function<GeluFunction> {
     if (at::GradMode::is_enabled())
       return {at::gelu_backward(gradients[0], x, aten_name(form)), {}};
     const at::Tensor gradient = gradients[0].to(at::kFloat).contiguous();
-    const auto* dy = gradient.const_data_ptr<float>();
+    const auto* dy = gradient.data_ptr<float>();
     return {map_elements(x, [&](int64_t first, int64_t count, const float* from,
                                 float* to) { kernels::gelu(form, count, from, dy + first, to); }),
             {}};

@@ -25,7 +25,7 @@ at::Tensor spread_rows(const at::Tensor& packed, const at::Tensor& places, int64
   const int64_t count = source.size(0);
   const int64_t bytes = static_cast<int64_t>(source.nbytes()) / count;
   const auto* from = static_cast<const char*>(source.const_data_ptr());
-  const auto* place = places.const_data_ptr<int64_t>();
+  const auto* place = places.data_ptr<int64_t>();
   auto* to = static_cast<char*>(padded.data_ptr());
   // Step i clears the gap before token i. One more step clears what follows the last.
   parallel_for(count + 1, 1 + (1 << 16) / bytes, [&](int64_t begin, int64_t end) {

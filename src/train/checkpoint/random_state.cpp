@@ -17,7 +17,7 @@ Json random_state_to_json(const StateDict& states) {
   Json json = Json::object();
   for (const auto& [name, tensor] : states) {
     if (tensor.scalar_type() == at::kByte) {
-      const auto* bytes = tensor.const_data_ptr<uint8_t>();
+      const auto* bytes = tensor.data_ptr<uint8_t>();
       json[name] = Json::binary(std::vector(bytes, bytes + tensor.numel()));
     } else {
       json[name] = tensor.item<int64_t>();
