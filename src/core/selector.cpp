@@ -5,6 +5,7 @@
 
 #include "core/messages.h"
 #include "core/paths.h"
+#include "core/selection.h"
 
 namespace thaw {
 namespace {
@@ -102,9 +103,11 @@ bool Selector::matches(std::string_view path) const { return selects(path, Reach
 
 bool Selector::covers(std::string_view path) const { return selects(path, Reach::covers); }
 
-std::vector<size_t> Selector::select(const std::vector<std::string>& paths, Reach reach,
-                                     std::string_view caller, std::string_view noun) const {
-  for (const auto& term : terms_) {
+std::vector<size_t> detail::Selection::among(std::string_view caller,
+                                             const std::vector<std::string>& paths,
+                                             const Selector& selector, Reach reach,
+                                             std::string_view noun) {
+  for (const auto& term : selector.terms_) {
     if (std::ranges::none_of(paths, [&](const auto& path) { return term.names(path, reach); })) {
       fail(caller, "no ", noun, " matches ", quote(term.text), ".",
            detail::suggest(term.text, with_ancestors(paths)));
@@ -112,9 +115,11 @@ std::vector<size_t> Selector::select(const std::vector<std::string>& paths, Reac
   }
   std::vector<size_t> selected;
   for (size_t i = 0; i < paths.size(); ++i) {
-    if (selects(paths[i], reach)) selected.push_back(i);
+    if (selector.selects(paths[i], reach)) selected.push_back(i);
   }
-  if (selected.empty()) fail(caller, quote(text_), " excludes every ", noun, " that it names.");
+  if (selected.empty()) {
+    fail(caller, quote(selector.text()), " excludes every ", noun, " that it names.");
+  }
   return selected;
 }
 

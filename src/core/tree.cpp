@@ -6,6 +6,7 @@
 
 #include "core/messages.h"
 #include "core/paths.h"
+#include "core/selection.h"
 
 namespace thaw {
 namespace {
@@ -127,19 +128,27 @@ at::Tensor get_buffer(const ModuleRef& model, std::string_view path) {
   return get_tensor("get_buffer", model, path, TensorKind::buffer);
 }
 
-std::vector<NamedModule> select_modules(const ModuleRef& model, const Selector& selector,
-                                        std::string_view caller) {
+std::vector<NamedModule> select_modules(const ModuleRef& model, const Selector& selector) {
+  return detail::select_modules("select_modules", model, selector);
+}
+
+StateDict select_parameters(const ModuleRef& model, const Selector& selector) {
+  return detail::select_parameters("select_parameters", model, selector);
+}
+
+std::vector<NamedModule> detail::select_modules(std::string_view caller, const ModuleRef& model,
+                                                const Selector& selector) {
   const auto modules = named_modules(model);
   std::vector<NamedModule> selected;
   for (const size_t i :
-       selector.select(names_of(modules), Selector::Reach::matches, caller, "module")) {
+       Selection::among(caller, names_of(modules), selector, Selection::Reach::matches, "module")) {
     selected.push_back(modules[i]);
   }
   return selected;
 }
 
-StateDict select_parameters(const ModuleRef& model, const Selector& selector,
-                            std::string_view caller) {
+StateDict detail::select_parameters(std::string_view caller, const ModuleRef& model,
+                                    const Selector& selector) {
   const StateDict parameters = named_parameters(model);
   const auto names = parameters.names();
   // "No parameter matches" would send the user looking for a typo that is not there.
@@ -149,7 +158,8 @@ StateDict select_parameters(const ModuleRef& model, const Selector& selector,
     fail(caller, describe_path(selector.text()), " has no parameters.");
   }
   StateDict selected;
-  for (const size_t i : selector.select(names, Selector::Reach::covers, caller, "parameter")) {
+  for (const size_t i :
+       Selection::among(caller, names, selector, Selection::Reach::covers, "parameter")) {
     selected.insert(names[i], parameters.at(names[i]));
   }
   return selected;

@@ -7,6 +7,7 @@
 
 #include "core/messages.h"
 #include "core/paths.h"
+#include "core/selection.h"
 
 namespace thaw::detail {
 
@@ -48,7 +49,7 @@ void check_selects_parameters(std::string_view caller, const ModuleRef& model,
   const size_t parameters = paths.size();
   for (const auto& entry : named_modules(model)) paths.push_back(entry.name);
   const auto selected =
-      selector.select(paths, Selector::Reach::covers, caller, "module or parameter");
+      Selection::among(caller, paths, selector, Selection::Reach::covers, "module or parameter");
   if (selected.front() >= parameters) fail(caller, quote(selector.text()), " has no parameters.");
 }
 

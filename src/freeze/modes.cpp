@@ -6,6 +6,7 @@
 #include <torch/csrc/jit/api/module.h>
 #include <torch/nn/modules/rnn.h>
 
+#include "core/selection.h"
 #include "freeze/anatomy.h"
 
 namespace thaw::detail {
@@ -52,7 +53,7 @@ void set_mode(const ModuleRef& module, bool training) {
 
 ModeSwitch::ModeSwitch(std::string_view caller, const std::vector<NamedModule>& modules,
                        const FreezeOptions& options) {
-  if (options.keep_mode) select_modules(modules.front().module, *options.keep_mode, caller);
+  if (options.keep_mode) select_modules(caller, modules.front().module, *options.keep_mode);
   for (const auto& named : modules) {
     Entry entry{.module = named.module, .identity = named.module.identity()};
     if (auto* eager = named.module.eager()) entry.owner = eager->weak_from_this();

@@ -88,7 +88,7 @@ void watch_gradients(const Hooks& hooks, const Tensors& inputs, Tensors& outputs
 void HookList::add(std::shared_ptr<Hook> hook) {
   const std::lock_guard lock(mutex_);
   auto hooks = std::make_shared<Hooks>(*hooks_);
-  const auto place = hook->options.first ? hooks->begin() : hooks->end();
+  const auto place = hook->options.prepend ? hooks->begin() : hooks->end();
   hooks->insert(place, std::move(hook));
   hooks_ = std::move(hooks);
   active_ = true;

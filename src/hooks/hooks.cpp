@@ -5,6 +5,7 @@
 #include <thaw/hooks/hooks.h>
 
 #include "core/messages.h"
+#include "core/selection.h"
 #include "hooks/router.h"
 
 namespace thaw {
@@ -18,7 +19,7 @@ HookHandle attach_all(std::string_view caller, const ModuleRef& model, const Sel
   const detail::Router router(model);
   std::vector<detail::Attachment> attachments;
   std::set<const void*> seen;
-  for (const auto& [name, module] : select_modules(model, modules, caller)) {
+  for (const auto& [name, module] : detail::select_modules(caller, model, modules)) {
     if (!seen.insert(module.identity()).second) continue;
     spec.name = name;
     spec.module = module;

@@ -7,6 +7,7 @@
 
 #include "analysis/ridge.h"
 #include "core/messages.h"
+#include "core/selection.h"
 #include "inspect/dry_run.h"
 
 namespace thaw {
@@ -165,7 +166,7 @@ LayerAnalysis::LayerAnalysis(const ModuleRef& model, const Selector& layers,
   constexpr std::string_view caller = "LayerAnalysis";
   detail::check_ridge_options(caller, options.probe);
   std::vector<std::string> names;
-  for (const auto& [name, _] : select_modules(model, layers, caller)) names.push_back(name);
+  for (const auto& [name, _] : detail::select_modules(caller, model, layers)) names.push_back(name);
   // A layer that is missing or out of reach is reported now, not after the first forward.
   probe(model, names).remove();
   if (options.reference) probe(*options.reference, names).remove();

@@ -5,6 +5,7 @@
 #include <thaw/inspect/nan_guard.h>
 
 #include "core/messages.h"
+#include "core/selection.h"
 #include "hooks/per_thread.h"
 #include "inspect/watch.h"
 
@@ -149,9 +150,9 @@ struct NanGuard::State {
 NanGuard::NanGuard(const ModuleRef& model, const NanGuardOptions& options)
     : state_(std::make_unique<State>()) {
   state_->finder = std::make_shared<detail::FaultFinder>(options);
-  state_->hooks =
-      detail::watch_outputs("NanGuard", model, select_modules(model, options.modules, "NanGuard"),
-                            std::bind_front(&detail::FaultFinder::see_outputs, state_->finder));
+  state_->hooks = detail::watch_outputs(
+      "NanGuard", model, detail::select_modules("NanGuard", model, options.modules),
+      std::bind_front(&detail::FaultFinder::see_outputs, state_->finder));
   if (state_->hooks.empty()) {
     detail::fail("NanGuard", "hooks reach none of the modules that ",
                  detail::quote(options.modules.text()),

@@ -3,6 +3,7 @@
 #include <thaw/probe/probe.h>
 
 #include "core/messages.h"
+#include "core/selection.h"
 #include "hooks/interrupt.h"
 #include "hooks/per_thread.h"
 #include "hooks/router.h"
@@ -74,7 +75,7 @@ std::vector<ModuleRef> resolve(const ModuleRef& model, const std::vector<ProbeEn
   std::vector<ModuleRef> modules;
   std::map<const void*, size_t> target_by_module;
   for (const auto& entry : entries) {
-    const auto selected = select_modules(model, entry.selector, "probe");
+    const auto selected = detail::select_modules("probe", model, entry.selector);
     if (!entry.alias.empty() && selected.size() > 1) {
       detail::fail("probe", "the alias ", detail::quote(entry.alias), " needs one module, but ",
                    detail::quote(entry.selector), " matches ", selected.size(), ".");

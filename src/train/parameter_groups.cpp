@@ -10,6 +10,7 @@
 
 #include "core/messages.h"
 #include "core/paths.h"
+#include "core/selection.h"
 #include "freeze/anatomy.h"
 
 namespace thaw {
@@ -95,7 +96,7 @@ std::vector<ParameterGroup> parameter_groups(const ModuleRef& model,
                                              const ParameterGroupOptions& options) {
   constexpr std::string_view caller = "parameter_groups";
   for (const auto& rule : options.rules) {
-    select_parameters(model, rule.select, caller);
+    detail::select_parameters(caller, model, rule.select);
     check_rate(caller, "the lr of " + quote(rule.select.text()), rule.lr);
     check_rate(caller, "the weight_decay of " + quote(rule.select.text()), rule.weight_decay);
   }

@@ -3,6 +3,7 @@
 #include <thaw/core/tree.h>
 #include <thaw/weights/hooks.h>
 
+#include "core/selection.h"
 #include "weights/hook_registry.h"
 
 namespace thaw {
@@ -12,7 +13,7 @@ LoadHookHandle attach_to_selected(std::string_view caller, const ModuleRef& mode
                                   const Selector& modules, detail::LoadCallback callback) {
   const auto shared = std::make_shared<const detail::LoadCallback>(std::move(callback));
   std::set<const void*> seen;  // A module may have several names.
-  for (const auto& [_, module] : select_modules(model, modules, caller)) {
+  for (const auto& [_, module] : detail::select_modules(caller, model, modules)) {
     if (seen.insert(module.identity()).second) detail::attach_load_callback(module, shared);
   }
   return LoadHookHandle(shared);

@@ -7,6 +7,7 @@
 
 #include "core/messages.h"
 #include "core/paths.h"
+#include "core/selection.h"
 #include "formats/entries.h"
 #include "weights/hook_runner.h"
 #include "weights/names.h"
@@ -36,7 +37,9 @@ StateDict without_excluded(const StateDict& weights, const StateDict& targets,
   for (const auto& [name, _] : weights) {
     if (!targets.contains(name)) names.push_back(name);
   }
-  exclude->select(names, Selector::Reach::covers, detail::loading, "tensor");  // Refuses a typo.
+  // Refuses a typo.
+  detail::Selection::among(detail::loading, names, *exclude, detail::Selection::Reach::covers,
+                           "tensor");
   StateDict rest;
   rest.metadata() = weights.metadata();
   for (const auto& [name, tensor] : weights) {

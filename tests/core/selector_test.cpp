@@ -1,5 +1,6 @@
 #include <thaw/core/selector.h>
 
+#include "core/selection.h"
 #include "support/testing.h"
 
 using thaw::Selector;
@@ -43,7 +44,8 @@ TEST_CASE("malformed selectors are refused") {
 TEST_CASE("every term must name something") {
   const std::vector<std::string> paths = {"encoder.layer.3", "head"};
   const auto select = [&](const Selector& selector) {
-    return selector.select(paths, Selector::Reach::matches, "probe", "module");
+    using thaw::detail::Selection;
+    return Selection::among("probe", paths, selector, Selection::Reach::matches, "module");
   };
   CHECK(select("head, **.3") == std::vector<size_t>{0, 1});
   CHECK_THROWS_WITH(

@@ -105,9 +105,9 @@ TEST_CASE("hooks run in the order added, unless one asks to go first") {
   };
   const std::array handles = {thaw::on_output(block, "", note('y')),
                               thaw::on_output(block, "", note('z')),
-                              thaw::on_output(block, "", note('x'), {.first = true}),
+                              thaw::on_output(block, "", note('x'), {.prepend = true}),
                               thaw::around(block, "", wrap('n')),
-                              thaw::around(block, "", wrap('m'), {.first = true}),
+                              thaw::around(block, "", wrap('m'), {.prepend = true}),
                               thaw::on_input(block, "", note('a'))};
   block(sample());
   CHECK(order == "amnxyz");

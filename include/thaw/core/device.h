@@ -1,6 +1,7 @@
 // The device that thaw's own factories and loaders default to. Each thread has its own.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include <c10/core/Device.h>

@@ -9,6 +9,10 @@
 
 namespace thaw {
 
+namespace detail {
+struct Selection;
+}
+
 /// Dotted paths with wildcards:
 ///
 ///     "encoder.layer.3"    one path; "" is the root
@@ -34,16 +38,13 @@ class THAW_API Selector {
   /// Whether `path` or a module above it is selected, as a parameter would be.
   bool covers(std::string_view path) const;
 
-  enum class Reach { matches, covers };
-
-  /// The positions of the selected `paths`. A term that names none of them, or an empty result, is
-  /// an Error from `caller` that suggests the nearest names. `noun` says what the paths name.
-  std::vector<size_t> select(const std::vector<std::string>& paths, Reach reach,
-                             std::string_view caller, std::string_view noun) const;
-
   bool operator==(const Selector& other) const { return text_ == other.text_; }
 
  private:
+  friend struct detail::Selection;
+
+  enum class Reach { matches, covers };
+
   struct Term {
     std::string text;
     std::vector<std::string> segments;

@@ -31,11 +31,9 @@ THAW_API ModuleRef get_submodule(const ModuleRef& model, std::string_view path);
 THAW_API at::Tensor get_parameter(const ModuleRef& model, std::string_view path);
 THAW_API at::Tensor get_buffer(const ModuleRef& model, std::string_view path);
 
-/// In the order of the tree. A term that matches nothing is an Error from `caller`.
-THAW_API std::vector<NamedModule> select_modules(const ModuleRef& model, const Selector& selector,
-                                                 std::string_view caller = "select_modules");
-THAW_API StateDict select_parameters(const ModuleRef& model, const Selector& selector,
-                                     std::string_view caller = "select_parameters");
+/// In the order of the tree. A term that matches nothing is an error.
+THAW_API std::vector<NamedModule> select_modules(const ModuleRef& model, const Selector& selector);
+THAW_API StateDict select_parameters(const ModuleRef& model, const Selector& selector);
 
 /// The dtype of the first floating-point parameter, else buffer, else libtorch's default.
 THAW_API at::ScalarType dtype_of(const ModuleRef& model);

@@ -14,6 +14,8 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include <thaw/core/api.h>
@@ -31,6 +33,7 @@ struct Frame;
 /// The call that a hook is running for. Valid until the hook returns.
 class THAW_API Call {
  public:
+  /// Made by thaw.
   Call(const std::string& name, const ModuleRef& module, const Tensors& inputs)
       : name_(&name), module_(&module), inputs_(&inputs) {}
 
@@ -85,7 +88,7 @@ class THAW_API_NODISCARD HookHandle {
 
 struct HookOptions {
   /// Run before the hooks that are already there.
-  bool first = false;
+  bool prepend = false;
   /// Which tensor a hook that takes one is given, where the call has several.
   size_t index = 0;
 };

@@ -14,9 +14,10 @@
 namespace thaw {
 
 struct FitTemperatureOptions {
-  double min =
-      0.05;  ///< also the answer if every row is right, since sharper is then always better
-  double max = 20.0;  ///< also the answer if the logits are no better than a guess
+  /// Also the answer if every row is right, since sharper is then always better.
+  double min = 0.05;
+  /// Also the answer if the logits are no better than a guess.
+  double max = 20.0;
 };
 
 /// The temperature that minimises the cross-entropy of held-out logits. It changes no prediction.

@@ -41,6 +41,7 @@ class LoadHook {
 class [[nodiscard]] LoadHookHandle {
  public:
   LoadHookHandle() = default;
+  /// Made by before_load and after_load.
   explicit LoadHookHandle(std::shared_ptr<const void> hook) : hook_(std::move(hook)) {}
   LoadHookHandle(LoadHookHandle&&) noexcept = default;
   LoadHookHandle& operator=(LoadHookHandle&&) noexcept = default;

@@ -10,6 +10,7 @@
 #include "core/autocast_state.h"
 #include "core/messages.h"
 #include "core/paths.h"
+#include "core/selection.h"
 #include "freeze/cache/pass.h"
 #include "freeze/modes.h"
 
@@ -63,7 +64,7 @@ class FrozenCache::Impl {
     }
     for (auto& [path, route] : hook_routes(model_)) routes_[std::move(path)] = route;
     std::optional<std::string> outer;
-    for (const auto& selected : select_modules(model_, stages, "FrozenCache")) {
+    for (const auto& selected : detail::select_modules("FrozenCache", model_, stages)) {
       if (outer && detail::is_within(selected.name, *outer)) continue;
       outer = selected.name;
       add_stage(selected);
