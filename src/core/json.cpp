@@ -85,6 +85,11 @@ void blank_trailing_commas(std::string& text) {
 
 Json parse_json(std::string_view caller, std::string bytes, std::string_view source) {
   std::string text = decode_text(std::move(bytes));
+  if (const auto start = text.find_first_not_of(" \t\r\n");
+      start != text.npos && text[start] == '<') {
+    fail(caller, source,
+         " is not valid JSON but a web page, probably of an error. Download it again.");
+  }
   blank_trailing_commas(text);
   JsonChecker checker(caller, source);
   Json::sax_parse(text, &checker, Json::input_format_t::json, /*strict=*/true,

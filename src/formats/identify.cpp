@@ -69,7 +69,9 @@ FileKind identify(const Source& source) {
   if (bytes.substr(0, 64).find_first_not_of('\0') == std::string_view::npos) {
     source.fail("starts with zeros, as an unfinished download does. Download or copy it again.");
   }
-  source.fail("is neither a safetensors file nor a torch.save file (of pickle protocol 2 to 5).");
+  const auto opening = bytes.substr(0, 60);  // A server's refusal is often plain text.
+  source.fail("is neither a safetensors file nor a torch.save file (of pickle protocol 2 to 5).",
+              is_ascii_text(opening) ? " It is text that starts " + quote(opening) + "." : "");
 }
 
 }  // namespace thaw::detail

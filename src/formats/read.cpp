@@ -53,6 +53,9 @@ StateDict read_shards(const std::filesystem::path& folder, const Source& index,
   whole.key = "";
   StateDict tensors;
   for (const auto& file : files) {
+    if (std::error_code error; !std::filesystem::exists(folder / file, error) && !error) {
+      index.fail("names the shard ", quote(file), ", which is not beside it. Download or copy it.");
+    }
     const auto shard =
         read_one_file(folder / file, Source::open(folder / file, options.map), whole);
     if (!shard) index.fail("names ", quote(file), " as a shard, but that is JSON.");

@@ -28,6 +28,7 @@ TEST_CASE("JSON may have comments and trailing commas, and errors give the place
     return thaw::detail::parse_json("test", text, "a.json");
   };
   CHECK(parse("{ // note\n \"a\": [1, 2,], }").at("a").size() == 2);
+  CHECK_FAILS(parse("\n<!DOCTYPE html>"), "a.json is not valid JSON but a web page");
   CHECK_FAILS(parse("{\n\"a\" 1}"), "a.json is not valid JSON: parse error at line 2, column 5");
   CHECK_FAILS(parse(R"({"a": 1, "a": 2})"), R"(the key "a" twice)");
   CHECK_FAILS(parse(std::string(100, '[')), "64 levels");

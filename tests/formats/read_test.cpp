@@ -95,7 +95,10 @@ TEST_CASE("an index is checked against its shards") {
   };
   CHECK(read({{"a", "m-00001-of-00002.safetensors"}}).size() == 1);
   CHECK_FAILS(read({{"b", "m-00001-of-00002.safetensors"}}), "does not hold it");
-  CHECK_FAILS(read({{"a", "m-00002-of-00002.safetensors"}}), "00002.safetensors\": No such file");
+  CHECK_FAILS(read({{"a", "m-00002-of-00002.safetensors"}}),
+              "00002.safetensors\", which is not beside it");
+  CHECK_FAILS(read_state_dict(folder.write("refusal", "Entry not found")),
+              "It is text that starts \"Entry not found\"");
   CHECK_FAILS(read({{"a", "m.index.json"}}), "that is JSON");
   for (const char* file : {"../w", "/w", "sub\\w", "..", ""}) {
     CHECK_FAILS(read({{"a", file}}), "not a plain file name");

@@ -54,6 +54,14 @@ TEST_CASE("with nothing to resume, nothing is resumed or created") {
   CHECK_FAILS(folder.checkpoints.resume(), "Not a directory");
 }
 
+TEST_CASE("one checkpoint is not taken for an empty folder of them") {
+  RunFolder folder;
+  const thaw::Checkpointer too_deep(folder.save(1), folder.model);
+  CHECK_FAILS(too_deep.resume(), "is one checkpoint. Give the folder above it");
+  CHECK_FAILS(too_deep.save({.step = 2}), "is one checkpoint");
+  CHECK(folder.resume() == 1);
+}
+
 TEST_CASE("the last checkpoints are kept, and the user's files are left alone") {
   RunFolder folder(2);
   folder.dir.write("run/step-00000009-best/note", "");

@@ -111,6 +111,10 @@ void tidy_checkpoints(std::string_view caller, const std::vector<CheckpointEntry
 std::vector<CheckpointEntry> find_checkpoints(std::string_view caller, const fs::path& folder) {
   std::vector<CheckpointEntry> entries;
   std::error_code error;
+  if (fs::exists(folder / checkpoint_file::manifest, error) &&
+      fs::exists(folder / checkpoint_file::checksums, error)) {
+    fail(caller, folder, " is one checkpoint. Give the folder above it, or this one to load().");
+  }
   for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
     if (const auto entry = parse_checkpoint_name(at->path())) entries.push_back(*entry);
   }
