@@ -2,6 +2,9 @@
 
 #include <climits>
 #include <cmath>
+#include <cstdlib>
+
+#include <unistd.h>
 
 #include "core/messages.h"
 
@@ -15,8 +18,13 @@ constexpr std::string_view farewell;
 constexpr int64_t max_message_elements = int64_t{1} << 30;
 
 std::string describe_doing(int rank, std::string_view caller) {
-  return concat("rank ", rank, caller == farewell ? " has ended" : " is in ", caller);
+  return concat("rank ", rank, caller == farewell ? " has ended" : " is in ", caller,
+                caller.ends_with("all_gather") ? " (which a Checkpointer calls)" : "");
 }
+
+/// What std::exit would leave undestroyed. mpiexec would then stop the other ranks without a word.
+thread_local Communicator* undestroyed = nullptr;
+pid_t owner = 0;  // A forked child is no rank.
 
 }  // namespace
 
@@ -42,12 +50,21 @@ Communicator::Communicator() {
   MPI_Comm_rank(machine, &local_rank_);
   MPI_Comm_size(machine, &local_size_);
   MPI_Comm_free(&machine);
+
+  undestroyed = this;
+  owner = getpid();
+  std::atexit([] {
+    if (undestroyed && getpid() == owner) undestroyed->leave();
+  });
 }
 
-Communicator::~Communicator() {
+Communicator::~Communicator() { leave(); }
+
+void Communicator::leave() {
+  if (undestroyed == this) undestroyed = nullptr;
   int finalized = 0;
   MPI_Finalized(&finalized);
-  if (finalized) return;
+  if (finalized || ranks_ == MPI_COMM_NULL) return;
   if (quarrel_.empty()) greet(farewell, 0);
   MPI_Comm_free(&ranks_);
   if (started_mpi_) MPI_Finalize();
@@ -96,6 +113,7 @@ void Communicator::transfer(c10::function_ref<void()> moves) const {
     moves();
   } catch (const std::exception& error) {
     log(LogLevel::error, "Rank ", rank_, " failed in the middle of an exchange: ", error.what());
+    undestroyed = nullptr;
     MPI_Abort(ranks_, 1);
   }
 }

@@ -44,6 +44,8 @@ class Communicator {
     int64_t bytes;
   };
 
+  /// Tells the other ranks that this one has ended. Does nothing the second time.
+  void leave();
   std::vector<Greeting> greet(std::string_view caller, size_t bytes) const;
 
   bool started_mpi_ = false;

@@ -14,6 +14,7 @@
 #include "core/paths.h"
 #include "parallel/buckets.h"
 #include "parallel/communicator.h"
+#include "parallel/gradients.h"
 
 namespace thaw::parallel {
 namespace {
@@ -32,6 +33,9 @@ struct ModelTensors {
       for (const auto& [name, parameter] : named_parameters(module, false)) {
         if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
         parameters.emplace_back(detail::join_path(path, name), parameter);
+        if (parameter.dim() == 2 && module.type_name().starts_with("Embedding")) {
+          tables.insert(parameters.back().first);
+        }
       }
       for (const auto& [name, buffer] : named_buffers(module, false)) {
         if (!seen.insert(buffer.unsafeGetTensorImpl()).second) continue;
@@ -46,7 +50,8 @@ struct ModelTensors {
     std::string text;
     for (const auto* list : {&parameters, &buffers}) {
       for (const auto& [name, tensor] : *list) {
-        text += concat(name, " ", tensor.sizes(), " ", tensor.scalar_type(), "\n");
+        text += concat(name, " ", tensor.sizes(), " ", tensor.scalar_type(),
+                       tables.contains(name) ? " table\n" : "\n");
       }
     }
     return text;
@@ -55,6 +60,7 @@ struct ModelTensors {
   std::vector<StateDict::value_type> parameters;
   std::vector<StateDict::value_type> buffers;
   std::vector<size_t> live_buffers;  // The positions of those whose module is in training mode.
+  std::unordered_set<std::string> tables;  // The parameters of which a step uses only some rows.
 };
 
 /// An error on every rank, with the first line that differs, unless all have the same `text`.
@@ -130,16 +136,16 @@ void check_same_frozen_set(std::string_view caller, const ModelTensors& tensors,
 }
 
 /// Leaves a dense gradient on each parameter that any rank used, and returns those gradients.
-std::vector<at::Tensor> gradients_to_sum(const ModelTensors& tensors,
-                                         const std::vector<StepReport>& reports, int rank) {
-  std::vector<at::Tensor> gradients;
+std::vector<detail::Gradient> gradients_to_sum(const ModelTensors& tensors,
+                                               const std::vector<StepReport>& reports, int rank) {
+  std::vector<detail::Gradient> gradients;
   for (size_t i = 0; i < tensors.parameters.size(); ++i) {
-    const auto& parameter = tensors.parameters[i].second;
+    const auto& [name, parameter] = tensors.parameters[i];
     const auto used = [&](const auto& report) { return report.parameters[i] == StepReport::used; };
     auto& gradient = parameter.mutable_grad();
     if (std::ranges::any_of(reports, used)) {
       gradient = used(reports[rank]) ? gradient.to_dense() : at::zeros_like(parameter);
-      gradients.push_back(gradient);
+      gradients.push_back({gradient.detach(), tensors.tables.contains(name)});
     } else if (parameter.requires_grad()) {
       gradient.reset();
     }
@@ -200,9 +206,8 @@ int64_t DataParallel::average_gradients(double weight) const {
   }
   int64_t bytes = 0;
   ranks.transfer([&] {
-    bytes += detail::update_in_buckets(
-        gradients_to_sum(tensors, reports, ranks.rank()), options_.bucket_bytes, /*widen=*/true,
-        [&](const at::Tensor& flat) { ranks.sum(flat.mul_(share)); });
+    bytes += detail::sum_gradients(ranks, gradients_to_sum(tensors, reports, ranks.rank()), share,
+                                   options_.bucket_bytes);
     bytes += broadcast_tensors(ranks, buffers, options_.bucket_bytes);
   });
   return bytes;

@@ -132,6 +132,34 @@ TEST_CASE("gradients of every dtype and layout are averaged by weight", "[.all-r
   CHECK_SAME(table.grad().mean(1), torch::tensor({0.25, 0.75, 0.0, 0.0}));
 }
 
+TEST_CASE("of a large table, only the rows that some rank used are sent", "[.all-ranks]") {
+  const auto& world = shared_world();
+  constexpr int64_t rows = 40, width = 8;
+  torch::nn::Embedding table(
+      torch::nn::EmbeddingOptions(rows, width).sparse(GENERATE(false, true)));
+  const DataParallel parallel(world, table, {.bucket_bytes = 64});
+
+  const auto signs = torch::arange(width).lt(4).to(torch::kFloat) * GENERATE(1, -1);
+  // Rank 0 reads rows 3 and 7, and rank 1, with three times the weight, 7 and 39.
+  if (world.rank() < 2) {
+    const auto ids = world.rank() == 0 ? torch::tensor({3, 7}) : torch::tensor({7, 39});
+    (table(ids) * signs).sum().backward();
+  }
+  const double weight = world.rank() < 2 ? 1 + 2 * world.rank() : 0;
+  CHECK(parallel.average_gradients(weight) == 4 * (rows + 3 * width));
+  const auto expected = torch::zeros({rows, width});
+  expected[3] = 0.25;
+  expected[7] = 1;
+  expected[39] = 0.75;
+  CHECK_SAME(table->weight.grad(), expected * signs);
+
+  // As under a tied head, one rank has a gradient for every row.
+  table->zero_grad();
+  if (world.rank() == 0) table->weight.sum().backward();
+  CHECK(parallel.average_gradients(weight) == 4 * (rows + rows * width));
+  CHECK_SAME(table->weight.grad(), torch::full({rows, width}, 0.25));
+}
+
 TEST_CASE("buffers start as rank 0's, and follow them while they change", "[.all-ranks]") {
   const auto& world = shared_world();
   const bool sync = GENERATE(true, false);

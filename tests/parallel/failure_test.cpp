@@ -78,9 +78,16 @@ TEST_CASE("a checkpoint that fails on one rank fails on all", "[.all-ranks]") {
 }
 
 TEST_CASE("a rank that ends early or makes another call is an error, not a hang") {
-  const auto job = launch(3, GENERATE("[early-end]", "[other-call]"));
+  const auto job = launch(3, GENERATE("[early-end]", "[early-exit]", "[other-call]"));
   INFO(job.output);
   CHECK(job.succeeded);
+  CHECK_THAT(job.output, ContainsSubstring("All tests passed"));  // mpiexec did not just stop them.
+}
+
+TEST_CASE("rank 1 exits without destroying its World", "[.early-exit]") {
+  const thaw::parallel::World world;
+  if (world.rank() == 1) std::exit(0);
+  CHECK_FAILS(world.mean(1), "while rank 1 has ended");
 }
 
 TEST_CASE("rank 1 ends early", "[.early-end]") {

@@ -25,7 +25,8 @@ struct DataParallelOptions {
   /// Checked at once to have the same schedule on all ranks. Without it, a difference is found at
   /// the first step where it shows.
   const Freezer* freezer = nullptr;
-  /// Tensors are joined into messages of up to this size. A larger one is a message of its own.
+  /// Tensors are joined into messages of up to this size. A larger one is a message of its own,
+  /// and of a larger embedding table only the rows that some rank used are sent.
   int64_t bucket_bytes = int64_t{4} << 20;
   /// At each step, modules in training mode take rank 0's buffers, such as BatchNorm statistics.
   bool sync_buffers = true;

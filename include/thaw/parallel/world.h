@@ -4,6 +4,7 @@
 // the World. A rank that makes another call, or ends, is an error on the others and not a hang.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <string_view>

@@ -1,0 +1,21 @@
+// Summing gradients over the ranks, without sending the rows of a table that no rank used.
+#pragma once
+
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include "parallel/communicator.h"
+
+namespace thaw::detail {
+
+struct Gradient {
+  at::Tensor values;
+  bool of_table = false;  ///< Most of its rows may be zero, as an embedding's are.
+};
+
+/// Replaces each with the sum over the ranks of `share` times it. Returns the bytes exchanged.
+int64_t sum_gradients(const Communicator& ranks, const std::vector<Gradient>& gradients,
+                      double share, int64_t bucket_bytes);
+
+}  // namespace thaw::detail
