@@ -1,7 +1,7 @@
 #include "arguments.h"
 
 #include <charconv>
-#include <cstdlib>
+#include <sstream>
 
 #include <CLI/CLI.hpp>
 
@@ -50,7 +50,7 @@ void describe(CLI::App& app, Arguments& to) {
   app.option_defaults()->group("Training");
   count("--epochs", to.epochs, 1, "Passes over the data. Default: 3, or what --max-steps takes");
   count("--max-steps", to.max_steps, 1, "Stop after N steps, if the epochs have not run out");
-  count("--batch-size", to.batch_size, 1, "Examples in a step");
+  count("--batch-size", to.batch_size, 1, "Examples in a step, over all processes");
   count("--max-length", to.max_length, 3, "Tokens kept of each text, within the model's limit");
   option("--learning-rate", "X", to.learning_rate,
          "The encoder's peak rate. Default: 2e-4 at width 384, 5e-5 at width 768")
@@ -90,7 +90,12 @@ Arguments parse_arguments(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    std::exit(app.exit(error) == 0 ? 0 : 2);
+    if (error.get_exit_code() == 0) throw Usage(0, app.help());
+    std::string_view cause = error.what();
+    if (const auto own_name = app.get_name() + ": "; cause.starts_with(own_name)) {
+      cause.remove_prefix(own_name.size());
+    }
+    throw Usage(2, std::string(cause) + "\nRun with --help for more information.");
   }
   return arguments;
 }

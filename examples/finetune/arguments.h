@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "table/table.h"
@@ -40,7 +41,12 @@ struct Arguments {
   bool bf16 = false;
 };
 
-/// Ends the process after --help (status 0) and after a mistake (status 2).
+/// Thrown in place of a run: the help (status 0), or a mistake in the flags (status 2).
+struct Usage : std::runtime_error {
+  Usage(int status, const std::string& text) : std::runtime_error(text), status(status) {}
+  int status;
+};
+
 Arguments parse_arguments(int argc, char** argv);
 
 }  // namespace finetune

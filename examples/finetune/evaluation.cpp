@@ -34,12 +34,12 @@ struct Predictions {
 };
 
 /// With `interruptible`, an interrupt ends it early and the result is incomplete.
-Predictions predict(SequenceClassifier& model, const Dataset& examples, size_t batch_size,
-                    bool interruptible) {
+Predictions predict(SequenceClassifier& model, const Dataset& examples,
+                    const std::vector<std::vector<size_t>>& batches, bool interruptible) {
   const at::NoGradGuard no_gradients;
   model->eval();
   std::vector<at::Tensor> logits, labels;
-  for (const auto& rows : examples.pass(batch_size)) {
+  for (const auto& rows : batches) {
     const Batch batch = examples.batch(rows);
     logits.push_back(model->logits(batch.input).cpu());
     labels.push_back(batch.labels.cpu());
@@ -51,7 +51,7 @@ Predictions predict(SequenceClassifier& model, const Dataset& examples, size_t b
 // Without mistakes the best fit is T = 0, and without hits it is infinite.
 double calibrate(SequenceClassifier& model, const Dataset& validation, size_t batch_size) {
   if (validation.size() > 0) {
-    const auto held_out = predict(model, validation, batch_size, false);
+    const auto held_out = predict(model, validation, validation.pass(batch_size), false);
     const auto hits = held_out.hits().sum().item<int64_t>();
     if (std::min(hits, std::ssize(validation) - hits) >= 2) {
       return thaw::fit_temperature(held_out.logits, held_out.labels);
@@ -164,13 +164,24 @@ std::string model_name(const std::filesystem::path& path) {
 }  // namespace
 
 Validation validate(SequenceClassifier& model, const Dataset& examples, int64_t step,
-                    size_t batch_size) {
-  const auto held_out = predict(model, examples, batch_size, false);
-  model->train();
-  const auto loss = thaw::cross_entropy(held_out.logits, held_out.labels).item<double>();
-  say("step " + std::to_string(step) + ": validation loss " + fixed(loss, 3) + ", accuracy " +
-      percent(held_out.accuracy()));
-  return {step, loss, held_out.accuracy()};
+                    size_t batch_size, const Team& team) {
+  std::vector<std::vector<size_t>> batches;
+  for (const auto& rows : examples.pass(batch_size)) {
+    if (auto own = team.share(rows); !own.empty()) batches.push_back(std::move(own));
+  }
+  Validation own{step, 0, 0};
+  size_t count = 0;
+  if (!batches.empty()) {
+    const auto held_out = predict(model, examples, batches, false);
+    model->train();
+    own.loss = thaw::cross_entropy(held_out.logits, held_out.labels).item<double>();
+    own.accuracy = held_out.accuracy();
+    count = static_cast<size_t>(held_out.labels.numel());
+  }
+  const Validation all{step, team.mean(own.loss, count), team.mean(own.accuracy, count)};
+  say("step " + std::to_string(step) + ": validation loss " + fixed(all.loss, 3) + ", accuracy " +
+      percent(all.accuracy));
+  return all;
 }
 
 std::optional<Results> evaluate(SequenceClassifier& model, const thaw::Freezer& freezer,
@@ -180,7 +191,7 @@ std::optional<Results> evaluate(SequenceClassifier& model, const thaw::Freezer& 
   say("calibrating, testing and probing the layers");
   const auto batch_size = static_cast<size_t>(arguments.batch_size);
   const double temperature = calibrate(model, data.validation, batch_size);
-  const auto test = predict(model, data.test, batch_size, true);
+  const auto test = predict(model, data.test, data.test.pass(batch_size), true);
   auto layers =
       score_layers(model, initial_encoder(arguments), data, batch_size, history.losses.size());
   if (interrupted()) return std::nullopt;

@@ -1,8 +1,7 @@
 // thaw-finetune: trains a text classifier from a pretrained encoder, thawing it from the top down.
-// docs/finetune.md is its manual.
+// It runs alone or under mpiexec. docs/finetune.md is its manual.
 #include <chrono>
 #include <cmath>
-#include <cstdlib>
 #include <iostream>
 
 #include <torch/nn/utils/clip_grad.h>
@@ -18,6 +17,7 @@
 #include "interrupt.h"
 #include "progress.h"
 #include "resume.h"
+#include "team.h"
 
 using namespace finetune;
 
@@ -27,16 +27,12 @@ namespace {
 c10::Device device_flag(const std::string& name) try {
   return thaw::parse_device(name);
 } catch (const std::exception&) {
-  std::cerr << "--device: \"" << name << "\" is not a device such as cpu, cuda or cuda:1\n";
-  std::exit(2);
+  throw Usage(2, "--device: \"" + name + "\" is not a device such as cpu, cuda or cuda:1");
 }
 
-}  // namespace
-
-int main(int argc, char** argv) try {
-  const Arguments arguments = parse_arguments(argc, argv);
+int run(const Arguments& arguments, Team& team) {
   thaw::set_log_sink([](thaw::LogLevel, std::string_view line) { say(line); });
-  const thaw::DeviceScope device(device_flag(arguments.device));
+  const thaw::DeviceScope device(team.own_device(device_flag(arguments.device)));
   torch::manual_seed(arguments.seed);
 
   // The data and the model.
@@ -60,14 +56,18 @@ int main(int argc, char** argv) try {
 
   // Where the run stands.
   const Settings settings = describe_run(arguments, recipe, data, encoder, cache.has_value());
-  const RunFolder out(arguments, settings);
-  if (std::filesystem::exists(out.metrics())) {
+  team.connect(arguments, settings, model, freezer);
+  const auto out = team.leads() ? RunFolder(arguments, settings) : RunFolder(arguments.out);
+  if (team.max(team.leads() && std::filesystem::exists(out.metrics()))) {
     say("this run has already finished: see " + out.metrics().string());
     return 0;
   }
-  const thaw::Checkpointer checkpoints(
-      out.checkpoints(), model,
-      {.optimizer = &optimizer, .freezer = &freezer, .keep = 2, .settings = settings});
+  const thaw::Checkpointer checkpoints(out.checkpoints(), model,
+                                       {.optimizer = &optimizer,
+                                        .freezer = &freezer,
+                                        .keep = 2,
+                                        .settings = settings,
+                                        .ranks = &team});
   History history;
   if (const auto saved = checkpoints.resume()) {
     history = to_history(*saved);
@@ -78,22 +78,25 @@ int main(int argc, char** argv) try {
 
   catch_interrupts();
   Progress progress(recipe.steps);
-  for (int64_t step = history.steps(); step < recipe.steps && !interrupted(); ++step) {
+  for (int64_t step = history.steps(); step < recipe.steps; ++step) {
+    if (team.max(interrupt_signal())) break;
     const auto start = std::chrono::steady_clock::now();
     freezer.apply(step);
     rates.apply(step);
 
-    const auto rows = sampler.batch(step, batch_size);
-    const Batch batch = data.train.batch(rows);
+    optimizer.zero_grad();
+    const auto rows = team.share(sampler.batch(step, batch_size));
     at::Tensor loss;
-    {
+    if (!rows.empty()) {
+      const Batch batch = data.train.batch(rows);
       const thaw::AutocastScope autocast(batch.labels.device().type(),
                                          arguments.bf16 ? at::kBFloat16 : at::kFloat);
       const auto forward = [&] { return model->loss(batch.input, batch.labels); };
       loss = cache ? cache->run({rows, batch.input.attention_mask}, forward) : forward();
     }
-    optimizer.zero_grad();
-    if (loss.requires_grad()) loss.backward();  // A schedule may freeze everything for a while.
+    // A schedule may freeze everything for a while.
+    if (loss.defined() && loss.requires_grad()) loss.backward();
+    team.average_gradients(rows.size());
     const double norm =
         torch::nn::utils::clip_grad_norm_(model->parameters(), recipe.max_gradient_norm);
     if (!std::isfinite(norm)) {
@@ -102,7 +105,8 @@ int main(int argc, char** argv) try {
     }
     optimizer.step();
 
-    history.losses.push_back(loss.item<float>());
+    const double own_loss = loss.defined() ? loss.item<double>() : 0;
+    history.losses.push_back(static_cast<float>(team.mean(own_loss, rows.size())));
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     history.train_seconds += elapsed.count();
     const int64_t done = step + 1;
@@ -110,7 +114,7 @@ int main(int argc, char** argv) try {
 
     if (data.validation.size() > 0 &&
         (done % recipe.steps_per_epoch == 0 || done == recipe.steps)) {
-      history.validations.push_back(validate(model, data.validation, done, batch_size));
+      history.validations.push_back(validate(model, data.validation, done, batch_size, team));
       freezer.report(history.validations.back().loss);
     }
     if (arguments.checkpoint_every > 0 && done % arguments.checkpoint_every == 0) {
@@ -118,12 +122,16 @@ int main(int argc, char** argv) try {
     }
   }
 
-  const auto results = evaluate(model, freezer, history, data, arguments);
-  if (!results) {
+  std::optional<Results> results;
+  if (team.leads() && history.steps() == recipe.steps) {
+    results = evaluate(model, freezer, history, data, arguments);
+  }
+  if (!team.max(results.has_value())) {
     const auto saved = checkpoints.save(to_progress(history));
     say("interrupted: saved " + saved.string() + "; run again with --resume to continue");
-    return 128 + interrupt_signal();
+    return 128 + team.max(interrupt_signal());
   }
+  if (!results) return 0;
 
   model->head->set_temperature(results->temperature);
   thaw::text::save_classifier(out.model(), model);
@@ -134,10 +142,27 @@ int main(int argc, char** argv) try {
       counted(history.steps(), "step") + " in " + duration(history.train_seconds));
   say("wrote model/, metrics.json and report.html to " + arguments.out.string());
   return 0;
-} catch (const c10::Error& error) {
-  std::cerr << "thaw-finetune: " << error.what_without_backtrace() << '\n';
-  return 1;
-} catch (const std::exception& error) {
-  std::cerr << "thaw-finetune: " << error.what() << '\n';
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  auto team = std::make_unique<Team>();
+  try {
+    team = join_team();
+    if (!team->leads()) keep_quiet();
+    return run(parse_arguments(argc, argv), *team);
+  } catch (const Usage& usage) {
+    if (usage.status == 0) {
+      std::cout << usage.what();
+    } else {
+      team->report_failure(usage.what());
+    }
+    return usage.status;
+  } catch (const c10::Error& error) {
+    team->report_failure(error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    team->report_failure(error.what());
+  }
   return 1;
 }

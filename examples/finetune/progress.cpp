@@ -39,6 +39,8 @@ void say(std::string_view line) {
   std::cout << (is_terminal() ? erase_line : "") << line << '\n' << std::flush;
 }
 
+void keep_quiet() { std::cout.setstate(std::ios::badbit); }
+
 void Progress::update(int64_t steps_done, double loss, double seconds) {
   using namespace std::chrono_literals;
   const double weight = 1.0 / static_cast<double>(std::min<int64_t>(++updates_, 20));

@@ -9,6 +9,8 @@ namespace finetune {
 
 /// Prints a line to stdout, above the bar if one is showing.
 void say(std::string_view line);
+/// From now on this process prints nothing to stdout.
+void keep_quiet();
 
 class Progress {
  public:

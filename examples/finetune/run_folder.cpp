@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <sstream>
 #include <stdexcept>
 
 #include <fcntl.h>
@@ -36,21 +37,15 @@ Settings read_settings(const fs::path& file) {
   }
 }
 
-std::string list_changes(Settings before, const Settings& now) {
-  std::string changes;
-  for (const auto& [name, value] : now) {
-    if (before[name] == value) continue;
-    changes.append("\n  ")
-        .append(name)
-        .append(": ")
-        .append(before[name])
-        .append(", now ")
-        .append(value);
-  }
-  return changes;
-}
-
 }  // namespace
+
+std::string list_changes(Settings first, const Settings& second, std::string_view between) {
+  std::ostringstream changes;
+  for (const auto& [name, value] : second) {
+    if (first[name] != value) changes << "\n  " << name << ": " << first[name] << between << value;
+  }
+  return changes.str();
+}
 
 RunFolder::Lock::Lock(const fs::path& folder) {
   std::error_code error;
@@ -68,7 +63,7 @@ RunFolder::Lock::Lock(const fs::path& folder) {
 RunFolder::Lock::~Lock() { close(descriptor); }
 
 RunFolder::RunFolder(const Arguments& arguments, const Settings& settings)
-    : path_(arguments.out), lock_(path_) {
+    : path_(arguments.out), lock_(std::in_place, path_) {
   const auto record = path_ / "run.json";
   const auto earlier = read_settings(record);
   const auto outputs = {metrics(), report(), model(), checkpoints()};
@@ -94,7 +89,7 @@ RunFolder::RunFolder(const Arguments& arguments, const Settings& settings)
       refuse(path_,
              "this folder holds an earlier run; continue it with --resume, replace it with "
              "--overwrite, or choose another --out");
-    } else if (const auto changes = list_changes(earlier, settings); !changes.empty()) {
+    } else if (const auto changes = list_changes(earlier, settings, ", now "); !changes.empty()) {
       refuse(path_, "cannot resume, because the data or the settings have changed:" + changes);
     }
   }

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,11 +14,16 @@ namespace finetune {
 /// What decides the result of a run, by the name that the user knows it under.
 using Settings = std::map<std::string, std::string>;
 
+/// A line for each setting that differs, with `between` between its two values.
+std::string list_changes(Settings first, const Settings& second, std::string_view between);
+
 class RunFolder {
  public:
   /// Makes the folder and locks it against other runs. A run that is already there is continued
   /// with --resume if its settings are the same, removed with --overwrite, and otherwise an error.
   RunFolder(const Arguments& arguments, const Settings& settings);
+  /// Only the paths, for a process that leaves the writing to another.
+  explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
 
   std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
   std::filesystem::path model() const { return path_ / "model"; }
@@ -35,7 +41,7 @@ class RunFolder {
   };
 
   std::filesystem::path path_;
-  Lock lock_;
+  std::optional<Lock> lock_;
 };
 
 /// Replaces the file in one step.

@@ -19,11 +19,22 @@ struct Outcome {
 struct RunOptions {
   std::string signal_after;  ///< Once this has been printed, `signal` is sent.
   int signal = 0;
-  bool terminal = false;  ///< Gives the program a pseudo-terminal in place of a pipe.
+  bool terminal = false;          ///< Gives the program a pseudo-terminal in place of a pipe.
+  int ranks = 0;                  ///< Runs so many under mpiexec.
+  bool signal_last_rank = false;  ///< Sends `signal` to that one, and not to mpiexec.
+  std::string shell;  ///< Run before the program by each rank, which knows itself as $PMI_RANK.
 };
 
 inline Outcome run_program(std::vector<std::string> arguments, RunOptions options = {}) {
-  arguments.insert(arguments.begin(), {"env", "OMP_NUM_THREADS=1", "TERM=xterm", FINETUNE_PROGRAM});
+  const thaw::testing::TempDir pids;
+  arguments.insert(arguments.begin(),
+                   {"sh", "-c", "echo $$ >\"$0/rank$PMI_RANK\"\n" + options.shell + "\nexec \"$@\"",
+                    pids / "", FINETUNE_PROGRAM});
+  if (options.ranks > 0) {
+    arguments.insert(arguments.begin(), {THAW_MPIEXEC, "-n", std::to_string(options.ranks)});
+  }
+  arguments.insert(arguments.begin(),
+                   {"env", "OMP_NUM_THREADS=1", "TERM=xterm", "MPIEXEC_TIMEOUT=300"});
   std::vector<char*> argv;
   argv.reserve(arguments.size() + 1);
   for (auto& argument : arguments) argv.push_back(argument.data());
@@ -52,7 +63,9 @@ inline Outcome run_program(std::vector<std::string> arguments, RunOptions option
   for (ssize_t size = 0; (size = read(ends[0], block, sizeof block)) > 0;) {
     outcome.output.append(block, static_cast<size_t>(size));
     if (options.signal != 0 && outcome.output.find(options.signal_after) != std::string::npos) {
-      kill(child, std::exchange(options.signal, 0));
+      const auto last = pids / ("rank" + std::to_string(options.ranks - 1));
+      kill(options.signal_last_rank ? std::stoi(thaw::testing::read_bytes(last)) : child,
+           std::exchange(options.signal, 0));
     }
   }
   close(ends[0]);

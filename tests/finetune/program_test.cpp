@@ -1,69 +1,8 @@
-#include <thaw/freeze/schedule.h>
-#include <thaw/softmax/calibration.h>
-#include <thaw/text/classifier.h>
-#include <thaw/text/tokenizer.h>
+#include "finetune/program.h"
 
-#include "finetune/process.h"
-#include "finetune/task.h"
+#include <thaw/freeze/schedule.h>
 
 using namespace finetune::testing;
-
-namespace {
-
-using Flags = std::vector<std::string>;
-
-Flags operator+(Flags flags, const Flags& more) {
-  flags.insert(flags.end(), more.begin(), more.end());
-  return flags;
-}
-
-/// 120 training examples in 15 steps an epoch.
-struct Program : Task {
-  Outcome run(const std::string& out, const Flags& flags, const RunOptions& options = {}) const {
-    const Flags files{"--model", arguments.model, "--train", arguments.train,
-                      "--test",  arguments.test,  "--out",   folder / out};
-    return run_program(files + Flags{"--batch-size", "8", "--validation-share", "0.25"} + flags,
-                       options);
-  }
-
-  std::string train(const std::string& out, const Flags& flags,
-                    const RunOptions& options = {}) const {
-    const auto outcome = run(out, flags, options);
-    INFO(outcome.output);
-    REQUIRE(outcome.status == 0);
-    return outcome.output;
-  }
-
-  nlohmann::json metrics(const std::string& out) const {
-    return nlohmann::json::parse(read_bytes(folder / out / "metrics.json"));
-  }
-
-  bool same_weights(const std::string& a, const std::string& b) const {
-    const auto bytes = read_bytes(folder / a / "model/model.safetensors");
-    return !bytes.empty() && bytes == read_bytes(folder / b / "model/model.safetensors");
-  }
-
-  /// The exported model must give the figures that the run reported.
-  void check_export(const std::string& out) const {
-    auto model = thaw::text::load_classifier(folder / out / "model");
-    std::vector<std::string> texts;
-    std::vector<int64_t> classes;
-    for (const auto& example : finetune::read_examples(arguments.test)) {
-      texts.push_back(example.text);
-      classes.push_back(std::ranges::find(model->labels(), example.label) -
-                        model->labels().begin());
-    }
-    const auto batch = thaw::text::load_tokenizer(folder / out / "model")->encode_batch(texts);
-    const auto probabilities = model->forward({batch.input_ids, batch.attention_mask});
-    const auto labels = torch::tensor(classes);
-    const auto accuracy = (probabilities.argmax(1) == labels).to(torch::kDouble).mean();
-    CHECK(accuracy.item<double>() == metrics(out)["test_accuracy"].get<double>());
-    CHECK(thaw::expected_calibration_error(probabilities, labels) ==
-          Catch::Approx(metrics(out)["ece_after"].get<double>()).margin(1e-4));
-  }
-};
-
-}  // namespace
 
 TEST_CASE_METHOD(Program, "the program thaws from the top, learns, calibrates and exports") {
   arguments.model = fixture("models") / GENERATE("tiny-bert", "tiny-xlm-roberta");
