@@ -16,7 +16,6 @@ dependencies:
   - catch2=3.16.0
   - cli11=2.7.2
   - indicators=2.3
-  - benchmark=1.9.5
   - libpng=1.6
   - libjpeg-turbo=3
   - zlib=1.3.2

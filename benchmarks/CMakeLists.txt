@@ -1,6 +1,4 @@
 # NAME.cpp becomes bench_NAME. What they share is header-only, in support/.
-find_package(benchmark REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 if(NOT THAW_BUILD_PARALLEL)
   list(FILTER sources EXCLUDE REGEX "/parallel\\.cpp$")
@@ -9,8 +7,7 @@ foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(bench_${name} ${source})
   thaw_torch_target(bench_${name})
-  target_link_libraries(bench_${name} PRIVATE
-    thaw::text benchmark::benchmark nlohmann_json::nlohmann_json)
+  target_link_libraries(bench_${name} PRIVATE thaw::text nlohmann_json::nlohmann_json)
 endforeach()
 
 if(THAW_BUILD_PARALLEL)

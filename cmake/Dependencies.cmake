@@ -31,6 +31,9 @@ if(THAW_BUILD_PARALLEL)
 endif()
 
 if(THAW_BUILD_TEXT)
-  find_package(sentencepiece REQUIRED)
-  find_package(utf8proc REQUIRED)
+  include(${CMAKE_CURRENT_LIST_DIR}/TextDependencies.cmake)
+  if(thaw_missing)
+    message(FATAL_ERROR "thaw::text needs ${thaw_missing}, which CMake did not find. Add the "
+      "folder to CMAKE_PREFIX_PATH, or leave thaw::text out with -DTHAW_BUILD_TEXT=OFF.")
+  endif()
 endif()

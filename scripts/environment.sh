@@ -54,8 +54,8 @@ ensure_environment() {
 # The packages' own activation scripts are left out: they export optimisation flags that would
 # override the build type. Clang is the default because it reads a precompiled libtorch four times
 # as fast as GCC does.
-enter_build_environment() {
-  ensure_environment build "$root/environment.yml"
+enter_compiler_environment() {
+  ensure_environment "$@"
   export CONDA_PREFIX=$prefix PATH=$prefix/bin:$PATH
   export CMAKE_PREFIX_PATH=$prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
   export CC=$prefix/bin/clang CXX=$prefix/bin/clang++
@@ -64,6 +64,8 @@ enter_build_environment() {
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
   export CCACHE_DEPEND=true
 }
+
+enter_build_environment() { enter_compiler_environment build "$root/environment.yml"; }
 
 enter_reference_environment() {
   ensure_environment reference "$root"/tests/reference/{environment.yml,requirements.txt}

@@ -33,6 +33,20 @@ if(NOT THAW_INSTALL)
   set_tests_properties(package.installed package.torch_version PROPERTIES DISABLED ON)
 endif()
 
+# Each public header compiles by itself, with no precompiled header to lean on.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
+  ${PROJECT_SOURCE_DIR}/include/*.h)
+add_library(thaw_headers OBJECT EXCLUDE_FROM_ALL)
+thaw_compile_settings(thaw_headers)
+target_link_libraries(thaw_headers PRIVATE thaw::thaw)
+foreach(header IN LISTS headers)
+  file(CONFIGURE OUTPUT headers/${header}.cpp CONTENT "#include <${header}>\n")
+  target_sources(thaw_headers PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/headers/${header}.cpp)
+endforeach()
+add_test(NAME package.headers
+  COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target thaw_headers --config $<CONFIG>)
+set_tests_properties(package.headers PROPERTIES RESOURCE_LOCK package)
+
 # Never built: it gives the linter the flags for the consumer's sources.
 file(GLOB consumer_sources ${PROJECT_SOURCE_DIR}/examples/consumer/*.cpp)
 add_library(thaw_consumer_lint OBJECT EXCLUDE_FROM_ALL ${consumer_sources})

@@ -1,0 +1,22 @@
+# All but libtorch, which comes from wheel.txt.
+channels:
+  - conda-forge
+dependencies:
+  - eigen
+  - spdlog
+  - libhwy
+  - nlohmann_json
+  - xxhash
+  - libsentencepiece
+  - libutf8proc
+  - mpich
+  - catch2=3
+  - cli11
+  - indicators
+  - clangxx=22
+  - lld=22
+  - cmake
+  - ninja
+  - ccache
+  - python=3.13
+  - pip
