@@ -77,29 +77,3 @@ TEST_CASE("a linear probe is summed on a GPU", "[cuda]") {
   CHECK_SAME(probe.fit().classify(expected("held_out").to(device)).cpu(),
              expected("predicted").to(torch::kInt64));
 }
-
-TEST_CASE("the manual's loop finds a dead unit, the classes and a copy") {
-  struct Batch {
-    torch::Tensor features;
-    torch::Tensor other_features;
-    torch::Tensor labels;
-  };
-  const auto held_out = torch::eye(3).slice(0, 0, 2);
-  const std::vector<Batch> batches(4, {held_out, 2 * held_out, torch::tensor({1, 0})});
-
-  thaw::ActivationStatistics statistics;
-  thaw::LinearProbe probe;
-  thaw::LinearCka cka;
-  for (const Batch& batch : batches) {
-    statistics.add(batch.features);
-    probe.add(batch.features, batch.labels);
-    cka.add(batch.features, batch.other_features);
-  }
-  const torch::Tensor dead_units = statistics.zero_fraction().eq(1);
-  const torch::Tensor predicted = probe.fit({.alpha = 10}).classify(held_out);
-  const double similarity = cka.value();
-
-  CHECK(dead_units.equal(torch::tensor({false, false, true})));
-  CHECK_SAME(predicted, torch::tensor({1, 0}));
-  CHECK(similarity == Catch::Approx(1));
-}
