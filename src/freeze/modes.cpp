@@ -6,6 +6,8 @@
 #include <torch/csrc/jit/api/module.h>
 #include <torch/nn/modules/rnn.h>
 
+#include <thaw/core/keeps_mode.h>
+
 #include "core/selection.h"
 #include "freeze/anatomy.h"
 
@@ -26,8 +28,9 @@ bool visit_rnn_dropout(const ModuleRef& module, Visit visit) {
          visit_as(dynamic_cast<torch::nn::RNNImpl*>(module.eager()));
 }
 
-/// By name, since softmax is not below this folder.
-bool is_softmax_head(const ModuleRef& module) { return module.type_name() == "SoftmaxHead"; }
+bool keeps_mode(const ModuleRef& module) {
+  return dynamic_cast<const KeepsMode*>(module.eager()) != nullptr;
+}
 
 /// Its dropout is a constant of its graph, so it keeps that rather than lose its backward.
 bool is_scripted_cudnn_rnn(const ModuleRef& module) {
@@ -68,7 +71,7 @@ ModeSwitch::Method ModeSwitch::method_for(const NamedModule& entry, const Freeze
   if (is_norm_layer(module)) {
     return options.train_norms || options.update_statistics ? Method::none : Method::eval_mode;
   }
-  if (options.keep_dropout || is_softmax_head(module) || is_scripted_cudnn_rnn(module)) {
+  if (options.keep_dropout || keeps_mode(module) || is_scripted_cudnn_rnn(module)) {
     return Method::none;
   }
   return visit_rnn_dropout(module, [](double) {}) ? Method::zero_dropout : Method::eval_mode;
@@ -129,7 +132,8 @@ bool is_repeatable(const ModuleRef& module) {
   const std::string type = module.type_name();
   const bool has_statistics = is_norm_layer(module) && !named_buffers(module).empty();
   if (type.starts_with("BatchNorm") && !has_statistics) return false;
-  if (!module.is_training() || is_softmax_head(module)) return true;
+  // A class derived from the head may draw numbers of its own.
+  if (!module.is_training() || (keeps_mode(module) && type == "SoftmaxHead")) return true;
   bool drops = false;
   if (visit_rnn_dropout(module, [&](double dropout) { drops |= dropout != 0.0; })) return !drops;
   const auto mentions = [&](std::string_view word) { return type.find(word) != std::string::npos; };

@@ -128,6 +128,20 @@ TEST_CASE("a frozen SoftmaxHead gives the same probabilities, and passes gradien
   CHECK_CLOSE(gradient(y), expected_gradient, 1e-5);
 }
 
+TEST_CASE("a head keeps its mode by its class, whatever it is called") {
+  struct Scorer : thaw::SoftmaxHeadImpl {
+    using SoftmaxHeadImpl::SoftmaxHeadImpl;
+  };
+  torch::nn::Module model;
+  const auto derived = model.register_module("derived", std::make_shared<Scorer>(4, 3));
+  const auto namesake =
+      model.register_module("namesake", std::make_shared<torch::nn::Module>("SoftmaxHead"));
+  namesake->register_parameter("weight", torch::ones({1}));
+  const auto frozen = thaw::freeze(model);
+  CHECK(derived->is_training());
+  CHECK_FALSE(namesake->is_training());
+}
+
 TEST_CASE("a frozen RNN stays in training mode, without its dropout") {
   const auto check = [](auto rnn) {
     const auto x = torch::randn({5, 2, 3}, torch::requires_grad());

@@ -12,6 +12,7 @@
 #include <torch/nn/cloneable.h>
 
 #include <thaw/core/api.h>
+#include <thaw/core/keeps_mode.h>
 #include <thaw/formats/loadable.h>
 #include <thaw/hooks/hookable.h>
 #include <thaw/softmax/cross_entropy.h>
@@ -33,7 +34,9 @@ struct SoftmaxHeadOptions {
   bool learn_temperature = false;  ///< makes T a parameter rather than a buffer
 };
 
-class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>, public Loadable {
+class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>,
+                                 public Loadable,
+                                 public detail::KeepsMode {
  public:
   /// On current_device().
   SoftmaxHeadImpl(int64_t in_features, int64_t classes, SoftmaxHeadOptions options = {});
