@@ -6,6 +6,7 @@
 
 #include "core/messages.h"
 #include "core/selection.h"
+#include "hooks/around.h"
 #include "hooks/router.h"
 
 namespace thaw {
@@ -83,13 +84,19 @@ HookHandle detail::add_hook(Stage stage, const ModuleRef& model, const Selector&
   return attach_all(caller, model, modules, {stage, "", model, options, hook});
 }
 
-HookHandle around(const ModuleRef& model, const Selector& modules, AroundHook hook,
-                  const HookOptions& options) {
-  if (!hook) detail::fail("around", "the hook is empty.");
+HookHandle detail::add_around_hook(std::string_view caller, const ModuleRef& model,
+                                   const Selector& modules, AroundHook hook,
+                                   const HookOptions& options) {
+  if (!hook) fail(caller, "the hook is empty.");
   // Shared, so that a hook with state has one state for all its modules.
   const auto shared = [hook = std::make_shared<AroundHook>(std::move(hook))](
                           const Call& call, const Next& next) { return (*hook)(call, next); };
-  return attach_all("around", model, modules, {Stage::around, "", model, options, {}, shared});
+  return attach_all(caller, model, modules, {Stage::around, "", model, options, {}, shared});
+}
+
+HookHandle around(const ModuleRef& model, const Selector& modules, AroundHook hook,
+                  const HookOptions& options) {
+  return detail::add_around_hook("around", model, modules, std::move(hook), options);
 }
 
 std::string_view to_string(HookRoute route) {

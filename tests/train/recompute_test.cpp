@@ -273,6 +273,13 @@ TEST_CASE("selected modules are recomputed while the handle lives") {
   });
 }
 
+TEST_CASE("a module that cannot be recomputed is refused in the name of the call") {
+  torch::nn::Module model;
+  model.register_module("stock", torch::nn::Linear(2, 2));
+  CHECK_FAILS(thaw::recompute_modules(model, "stock"), "thaw::recompute_modules: ");
+  CHECK_FAILS(thaw::recompute_modules(model, "stok"), "thaw::recompute_modules: no module");
+}
+
 TEST_CASE("the children of a stock Sequential are recomputed, also after the handle is gone") {
   check_unchanged_by_recomputation([](Caller call, NoisyStack& model, Tensor x) -> Tensors {
     const auto& block = model->first;

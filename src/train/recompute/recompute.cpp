@@ -8,6 +8,7 @@
 
 #include "core/autocast_state.h"
 #include "core/messages.h"
+#include "hooks/around.h"
 #include "hooks/replay.h"
 #include "random/tape.h"
 #include "train/recompute/outside_tensors.h"
@@ -115,8 +116,9 @@ void run_recomputed(const std::function<void()>& first, std::function<void()> ag
 }  // namespace detail
 
 HookHandle recompute_modules(const ModuleRef& model, const Selector& selector) {
-  return around(model, selector,
-                [](const Call& call, const Next& next) { return recompute(next, call.inputs()); });
+  return detail::add_around_hook(
+      "recompute_modules", model, selector,
+      [](const Call& call, const Next& next) { return recompute(next, call.inputs()); });
 }
 
 }  // namespace thaw
