@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include <ATen/Context.h>
 #include <ATen/ops/zeros_like.h>
@@ -135,6 +136,16 @@ void check_same_frozen_set(std::string_view caller, const ModelTensors& tensors,
   }
 }
 
+/// Whether there is something to train, and yet no rank has a gradient.
+bool lacks_all_gradients(const std::vector<StepReport>& reports) {
+  const auto any_is = [&](char mark) {
+    return std::ranges::any_of(reports, [&](const auto& report) {
+      return report.parameters.find(mark) != std::string::npos;
+    });
+  };
+  return any_is(StepReport::unused) && !any_is(StepReport::used);
+}
+
 /// Leaves a dense gradient on each parameter that any rank used, and returns those gradients.
 std::vector<detail::Gradient> gradients_to_sum(const ModelTensors& tensors,
                                                const std::vector<StepReport>& reports, int rank) {
@@ -199,6 +210,11 @@ int64_t DataParallel::average_gradients(double weight) const {
   std::vector<double> weights(reports.size());
   std::ranges::transform(reports, weights.begin(), &StepReport::weight);
   const double share = detail::normalize_weights(caller, weights)[ranks.rank()];
+  if (ranks.rank() == 0 && lacks_all_gradients(reports) && !std::exchange(warned_, true)) {
+    detail::log(LogLevel::warning,
+                "average_gradients found no gradient on any rank. Call it after ",
+                "backward, on the model whose parameters the optimizer has.");
+  }
 
   std::vector<at::Tensor> buffers;
   if (options_.sync_buffers) {

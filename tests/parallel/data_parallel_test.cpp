@@ -174,6 +174,24 @@ TEST_CASE("buffers start as rank 0's, and follow them while they change", "[.all
   CHECK(parallel.average_gradients() == 24);
 }
 
+TEST_CASE("a step without any gradient is warned of, once", "[.all-ranks]") {
+  const auto& world = shared_world();
+  torch::nn::Linear model(2, 1);
+  const DataParallel parallel(world, model);
+  const thaw::testing::LogCapture log;
+  if (world.rank() == 1) model(torch::ones({2})).sum().backward();
+  parallel.average_gradients();
+  model->zero_grad();
+  {
+    const auto frozen = thaw::freeze(model);
+    parallel.average_gradients();
+  }
+  CHECK(log.lines.empty());
+  parallel.average_gradients();
+  parallel.average_gradients();
+  CHECK(log.lines.size() == (world.rank() == 0 ? 1 : 0));
+}
+
 TEST_CASE("each rank has its own dropout masks and its own share", "[.all-ranks]") {
   const auto& world = shared_world();
   const torch::nn::Module model;

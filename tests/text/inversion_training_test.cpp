@@ -2,6 +2,7 @@
 #include <thaw/formats/read.h>
 #include <thaw/text/encoder.h>
 #include <thaw/text/textual_inversion.h>
+#include <thaw/train/checkpoint.h>
 
 #include "text/inversion_support.h"
 
@@ -93,6 +94,40 @@ TEST_CASE("under weight decay every other row stays bit-identical", "[inversion]
   CHECK(max_error(alone, expected[id]) > 0.1);
   expected[id].copy_(alone.detach());
   CHECK_SAME(table->weight, expected);
+}
+
+TEST_CASE("the training of tokens resumes from a checkpoint to the same bits", "[inversion]") {
+  const bool with_head = GENERATE(false, true);
+  const TempDir folder;
+  const LogCapture quiet;
+  const auto train = [&](const std::string& run, int64_t steps, const std::string& token) {
+    torch::manual_seed(0);
+    Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
+    const auto whole = std::make_shared<torch::nn::Module>();
+    torch::nn::Embedding table =
+        whole->register_module("table", torch::nn::Embedding(tokenizer.size(), 4));
+    torch::nn::Linear head = whole->register_module("head", torch::nn::Linear(4, 1));
+    add_placeholder(token, tokenizer, table, {.vectors = 2});
+    add_placeholder("<v1%2E5>", tokenizer, table);
+    const TrainableTokens tokens(tokenizer, table);
+    whole->register_module("tokens", tokens.module());
+
+    const auto model = with_head ? whole : tokens.module();
+    torch::optim::AdamW optimizer(model->parameters(), 0.1);
+    const thaw::Checkpointer checkpoints(folder / run, model, {.optimizer = &optimizer});
+    const torch::Tensor ids = tokenizer.encode_batch({"a <v1.5> cat <v1%2E5>"}).input_ids;
+    for (auto step = checkpoints.resume().value_or(thaw::Progress()).step; step < steps; ++step) {
+      optimizer.zero_grad();
+      head(torch::dropout(table(ids), 0.3, true)).sin().sum().backward();
+      optimizer.step();
+    }
+    checkpoints.save({.step = steps});
+    return table->weight.detach();
+  };
+  const torch::Tensor unbroken = train("unbroken", 6, "<v1.5>");
+  CHECK(max_error(train("broken", 3, "<v1.5>"), unbroken) > 0.01);
+  CHECK_FAILS(train("broken", 6, "<other>"), "is from another model");
+  CHECK_SAME(train("broken", 6, "<v1.5>"), unbroken);
 }
 
 TEST_CASE("a table that is being trained is guarded", "[inversion]") {

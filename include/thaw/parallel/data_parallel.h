@@ -48,6 +48,7 @@ class THAW_API DataParallel {
   detail::Communicator* communicator_;
   ModuleRef model_;
   DataParallelOptions options_;
+  mutable bool warned_ = false;
 };
 
 }  // namespace thaw::parallel

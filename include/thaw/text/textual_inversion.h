@@ -111,6 +111,10 @@ class THAW_API TrainableTokens {
   /// the table's own memory, so a step reaches the encoder at once.
   std::vector<at::Tensor> parameters() const;
 
+  /// A module of those parameters alone, each named for its token. It is the model to give a
+  /// Checkpointer or a DataParallel, or to register in yours if more than the tokens learn.
+  std::shared_ptr<torch::nn::Module> module() const;
+
  private:
   class Route;
   std::unique_ptr<Route> route_;

@@ -35,6 +35,13 @@ struct PickTrainedRows : torch::autograd::Function<PickTrainedRows> {
   }
 };
 
+/// A parameter's name may hold no dot. Escaped as in a URL, different tokens stay different.
+std::string parameter_name(std::string_view token) {
+  std::string name;
+  for (const char c : token) name += c == '.' ? "%2E" : c == '%' ? "%25" : std::string(1, c);
+  return name;
+}
+
 }  // namespace
 
 void check_not_training(std::string_view caller, const EmbeddingTable& table) {
@@ -55,10 +62,12 @@ class TrainableTokens::Route {
     const c10::InferenceMode with_autograd(false);
     std::vector<at::Tensor> ids;
     for (const auto& [token, first, count] : selected) {
-      rows_.push_back(table_.detach().narrow(0, first, count).detach().requires_grad_());
+      rows_->register_parameter(detail::parameter_name(token),
+                                table_.detach().narrow(0, first, count).detach());
       ids.push_back(at::arange(first, first + count, table_.options().dtype(at::kLong)));
     }
-    node_ = detail::PickTrainedRows::apply(at::cat(rows_), at::cat(ids), table.rows()).grad_fn();
+    node_ = detail::PickTrainedRows::apply(at::cat(rows_->parameters()), at::cat(ids), table.rows())
+                .grad_fn();
     table_.mutable_grad().reset();
     table_.set_requires_grad(true);
     detail::set_accumulator(table_, node_);
@@ -76,7 +85,7 @@ class TrainableTokens::Route {
   }
 
   ~Route() {
-    if (!table_.requires_grad() || !table_.is_alias_of(rows_.front())) {
+    if (!table_.requires_grad() || !table_.is_alias_of(rows_->parameters().front())) {
       detail::log(LogLevel::warning, "the embedding table was frozen, cast or moved while a ",
                   "TrainableTokens was using it; its tokens have not learned since");
     }
@@ -90,12 +99,12 @@ class TrainableTokens::Route {
   Route(const Route&) = delete;
   Route& operator=(const Route&) = delete;
 
-  const std::vector<at::Tensor>& rows() const { return rows_; }
+  const std::shared_ptr<torch::nn::Module>& rows() const { return rows_; }
 
  private:
   at::Tensor table_;
   bool was_trainable_;
-  std::vector<at::Tensor> rows_;
+  std::shared_ptr<torch::nn::Module> rows_ = std::make_shared<torch::nn::Module>("TrainableTokens");
   detail::AutogradNode node_;
   std::vector<std::weak_ptr<torch::nn::EmbeddingImpl>> made_sparse_;
 };
@@ -120,7 +129,11 @@ TrainableTokens& TrainableTokens::operator=(TrainableTokens&&) noexcept = defaul
 TrainableTokens::~TrainableTokens() = default;
 
 std::vector<at::Tensor> TrainableTokens::parameters() const {
-  return route_ ? route_->rows() : std::vector<at::Tensor>();
+  return route_ ? route_->rows()->parameters() : std::vector<at::Tensor>();
+}
+
+std::shared_ptr<torch::nn::Module> TrainableTokens::module() const {
+  return route_ ? route_->rows() : nullptr;
 }
 
 }  // namespace thaw::text
