@@ -15,7 +15,7 @@ if(NOT TARGET Eigen3::Eigen) # Eigen 3.4 refuses a range that spans major versio
   find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 endif()
 find_package(spdlog REQUIRED)
-find_package(hwy REQUIRED)
+find_package(hwy 1.2 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(THAW_XXHASH_INCLUDE_DIR xxhash.h REQUIRED) # Used header-only.

@@ -5,7 +5,7 @@ dependencies:
   - libtorch=2.8.0=cpu_mkl*
   - eigen=3.4
   - spdlog
-  - libhwy
+  - libhwy=1.2
   - nlohmann_json
   - xxhash
   - libsentencepiece
