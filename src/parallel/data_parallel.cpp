@@ -16,6 +16,7 @@
 #include "parallel/buckets.h"
 #include "parallel/communicator.h"
 #include "parallel/gradients.h"
+#include "train/checkpoint/other_ranks.h"
 
 namespace thaw::parallel {
 namespace {
@@ -192,6 +193,7 @@ DataParallel::DataParallel(const World& world, ModuleRef model, const DataParall
   }
   for (const auto& [_, buffer] : tensors.buffers) all.push_back(buffer);
   if (ranks.size() == 1) return;
+  detail::note_other_ranks();
   separate_default_generators(caller, ranks);
   ranks.transfer([&] { broadcast_tensors(ranks, all, options.bucket_bytes); });
 }

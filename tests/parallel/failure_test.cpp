@@ -77,6 +77,22 @@ TEST_CASE("a checkpoint that fails on one rank fails on all", "[.all-ranks]") {
   CHECK_FAILS(checkpoints.resume(), "Not a directory");
 }
 
+TEST_CASE("a Checkpointer that was not given the ranks is warned of, once", "[.all-ranks]") {
+  const auto& world = thaw::testing::shared_world();
+  const thaw::testing::TempDir dir;
+  const torch::nn::Linear model(1, 1);
+  const thaw::parallel::DataParallel parallel(world, model);
+  const thaw::testing::LogCapture log;
+  const auto common = world.all_gather((dir / "common").string()).front();
+  thaw::Checkpointer(common, model, {.ranks = &world}).save({});
+  CHECK(log.lines.empty());
+  const thaw::Checkpointer alone(dir / "alone", model);
+  alone.save({.step = 1});
+  alone.save({.step = 2});
+  REQUIRE(log.lines.size() == 1);
+  CHECK_THAT(log.lines[0], ContainsSubstring("{.ranks = &world}"));
+}
+
 TEST_CASE("a rank that ends early or makes another call is an error, not a hang") {
   const auto job = launch(3, GENERATE("[early-end]", "[early-exit]", "[other-call]"));
   INFO(job.output);

@@ -10,6 +10,7 @@
 #include "train/checkpoint/folder.h"
 #include "train/checkpoint/manifest.h"
 #include "train/checkpoint/optimizer_state.h"
+#include "train/checkpoint/other_ranks.h"
 #include "train/checkpoint/random_state.h"
 #include "train/checkpoint/together.h"
 
@@ -128,7 +129,8 @@ Progress load_whole(std::string_view caller, const fs::path& checkpoint, const M
     load_state_dict(model, weights, {.adapt_names = false});
   } catch (const Error& error) {
     if (options.freezer) options.freezer->load_state(*run.freezer);
-    fail(caller, checkpoint, " is from another model: ", error.what());
+    const std::string_view cause = error.what();  // Its advice names options that we lack.
+    fail(caller, checkpoint, " is from another model: ", cause.substr(0, cause.find(" To load")));
   }
   if (options.optimizer) options.optimizer->state() = std::move(optimizer_states);
   if (random_state) random_state->restore(options.rng);
@@ -165,6 +167,11 @@ Checkpointer::Checkpointer(fs::path folder, ModuleRef model, CheckpointOptions o
 fs::path Checkpointer::save(const Progress& progress) const {
   constexpr auto caller = "Checkpointer::save";
   const auto& ranks = ranks_of(options_);
+  if (!options_.ranks && detail::take_note_of_other_ranks()) {
+    detail::log(LogLevel::warning, "This Checkpointer has no `ranks`, yet the process trains with ",
+                "others. Give it {.ranks = &world} and call it on every rank, or their random ",
+                "streams are lost and their saves can collide.");
+  }
   const auto random_state = detail::gather_random_state(ranks, options_.rng);
   const auto write = [&](const fs::path& draft) {
     auto manifest = describe_run(caller, model_, options_);

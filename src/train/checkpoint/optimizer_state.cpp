@@ -114,7 +114,11 @@ void read_fields(std::string_view caller, const StateDict& saved, const std::str
                  const at::Tensor& parameter, const StateFields& fields) {
   const auto read = [&](const char* field, at::IntArrayRef shape) {
     const auto* tensor = saved.find(name + "/" + field);
-    if (!tensor || tensor->sizes() != shape) {
+    if (tensor && tensor->sizes() != shape) {
+      fail(caller, "the checkpoint is from another model: ", quote(field), " of ", quote(name),
+           " has the shape ", tensor->sizes(), " there and ", shape, " here.");
+    }
+    if (!tensor) {
       fail(caller, "the optimizer needs ", quote(field), " of shape ", shape, " for ", quote(name),
            ", which the checkpoint lacks. It was saved from another model or with other options.");
     }
