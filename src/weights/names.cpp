@@ -193,7 +193,8 @@ StateDict translate_names(const StateDict& weights, const StateDict& targets,
   StateDict result = entries_under(weights, prefix);
   if (result.empty() && !prefix.empty()) {
     fail(loading, "no weight has the prefix ", quote(prefix), ".",
-         suggest(prefix, leading_paths(weights.names())));
+         suggest(prefix, leading_paths(weights.names())),
+         " For another entry of a torch.save checkpoint, set ReadOptions::key.");
   }
   result = apply_renames(result, options.renames);
   if (options.adapt_names) {

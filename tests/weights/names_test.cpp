@@ -82,6 +82,7 @@ TEST_CASE("prefix takes one model out of several") {
   load_state_dict(model, snapshot(pair), {.prefix = GENERATE("student", "student.")});
   CHECK(holds(get_submodule(pair, "student"), snapshot(model)));
   CHECK_FAILS(load_state_dict(model, snapshot(pair), {.prefix = "studnt"}), "mean \"student\"");
+  CHECK_FAILS(load_state_dict(model, snapshot(pair), {.prefix = "ema"}), "ReadOptions::key");
 }
 
 TEST_CASE("renames work on whole segments, with wildcards") {
