@@ -8,6 +8,7 @@
 #include <thaw/freeze/freezer.h>
 
 #include "core/messages.h"
+#include "core/trainable.h"
 #include "freeze/modes.h"
 #include "freeze/plan.h"
 #include "freeze/plateau.h"
@@ -16,12 +17,14 @@ namespace thaw {
 namespace {
 
 using detail::concat;
+using detail::is_trainable;
+using detail::set_trainable;
 using detail::with_commas;
 
 int64_t count_values(const std::vector<at::Tensor>& tensors, bool only_training = false) {
   int64_t count = 0;
   for (const auto& tensor : tensors) {
-    if (!only_training || tensor.requires_grad()) count += tensor.numel();
+    if (!only_training || is_trainable(tensor)) count += tensor.numel();
   }
   return count;
 }
@@ -40,15 +43,6 @@ std::string describe_windows(const FreezeGroup& group) {
     text += end == never ? concat("from step ", begin) : concat("steps ", begin, " to ", end - 1);
   }
   return text;
-}
-
-/// Parameters that were made in inference mode take new flags only in that mode.
-void set_trainable(const at::Tensor& parameter, bool trainable) {
-  std::optional<c10::InferenceMode> inference;
-  if (parameter.is_inference()) inference.emplace();
-  parameter.set_requires_grad(trainable);
-  // Optimizers skip a parameter that has no gradient, but decay one whose gradient is zero.
-  if (!trainable) parameter.mutable_grad().reset();
 }
 
 /// Marks parameters as held by a scoped freeze, which will put back the flags that it found.
@@ -162,8 +156,7 @@ class Freezer::Impl {
   void remember_flags() {
     frozen_.resize(plan_.groups.size());
     for (const auto& group : plan_.groups) {
-      for (const auto& tensor : group.parameters)
-        found_.emplace_back(tensor, tensor.requires_grad());
+      for (const auto& tensor : group.parameters) found_.emplace_back(tensor, is_trainable(tensor));
     }
   }
 
@@ -179,13 +172,17 @@ class Freezer::Impl {
   bool set_group(const FreezeGroup& group, bool frozen, int64_t step) const {
     bool changed = false;
     for (const auto& parameter : group.parameters) {
-      changed |= parameter.requires_grad() == frozen;
+      changed |= is_trainable(parameter) == frozen;
       set_trainable(parameter, !frozen);
     }
     if (changed) {
       detail::log(level_, "step ", step, frozen ? ": froze " : ": thawed ",
                   detail::quote(group.name), " (", with_commas(count_values(group.parameters)),
                   " parameters)");
+      if (!frozen && std::ranges::any_of(group.parameters, detail::GradientLoan::covers)) {
+        detail::log(LogLevel::warning, detail::quote(group.name), " has thawed, but of its table ",
+                    "only the rows of a TrainableTokens learn. Destroy that to train them all.");
+      }
     }
     return changed;
   }

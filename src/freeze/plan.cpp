@@ -8,6 +8,7 @@
 
 #include "core/messages.h"
 #include "core/paths.h"
+#include "core/trainable.h"
 #include "freeze/anatomy.h"
 
 namespace thaw::detail {
@@ -175,7 +176,7 @@ std::vector<bool> FreezePlan::frozen_modules(const std::vector<bool>& frozen_gro
       const bool frozen = group && frozen_groups[*group];
       own.parameters = true;
       own.frozen |= frozen;
-      own.training |= !frozen && tensor.requires_grad();
+      own.training |= !frozen && is_trainable(tensor);
     }
     Contents& parent = contents[nodes_[i].parent];
     parent.parameters |= own.parameters;

@@ -52,6 +52,9 @@ TEST_CASE_METHOD(Page, "textual-inversion.md") {
   const int steps = 20;
   {
 #include "textual-inversion/3.inc"
+#include "textual-inversion/4.inc"
+    CHECK(thaw::read_state_dict(checkpoints.save({}) / "model.safetensors").names() ==
+          std::vector<std::string>{"<cat>"});
   }
   CHECK(losses.back() < losses.front());
   thaw::text::unload_textual_inversion(*tokenizer, *encoder);

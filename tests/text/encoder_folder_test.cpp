@@ -90,6 +90,7 @@ TEST_CASE("an unsupported or broken config is refused by name") {
 TEST_CASE("a model folder may be saved by hand, but must be whole") {
   const TempDir folder;
   CHECK_FAILS(load_encoder(folder / "bert-base-uncased"), "is not a folder");
+  CHECK_FAILS(load_encoder(tiny_model("tiny-bert") / "model.safetensors"), "Give the folder");
   CHECK_FAILS(load_encoder(folder.path()), "config.json");
   const std::string config = read_bytes(tiny_model("tiny-bert") / "config.json");
   folder.write("config.json", "\xEF\xBB\xBF// edited\r\n" + config);

@@ -1,6 +1,7 @@
 #include <thaw/core/tree.h>
 #include <thaw/formats/read.h>
-#include <thaw/text/encoder.h>
+#include <thaw/freeze/freezer.h>
+#include <thaw/text/classifier.h>
 #include <thaw/text/textual_inversion.h>
 #include <thaw/train/checkpoint.h>
 
@@ -126,8 +127,105 @@ TEST_CASE("the training of tokens resumes from a checkpoint to the same bits", "
   };
   const torch::Tensor unbroken = train("unbroken", 6, "<v1.5>");
   CHECK(max_error(train("broken", 3, "<v1.5>"), unbroken) > 0.01);
-  CHECK_FAILS(train("broken", 6, "<other>"), "is from another model");
+  CHECK_THROWS_WITH(train("broken", 6, "<other>"),
+                    ContainsSubstring("is from another model") && !ContainsSubstring("strict"));
   CHECK_SAME(train("broken", 6, "<v1.5>"), unbroken);
+}
+
+TEST_CASE("tokens learn under a Freezer that holds their table", "[inversion]") {
+  torch::manual_seed(0);
+  Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
+  Encoder encoder = load_encoder(tiny_folder("tiny-bert"));
+  add_placeholder("<a>", tokenizer, encoder);
+  const torch::Tensor table = encoder->word_embeddings()->weight;
+  const torch::Tensor ids = tokenizer.encode_batch({"a <a> cat"}).input_ids;
+  const auto loss = [&] { return encoder->forward({ids}).last_hidden_state.sin().sum(); };
+  const torch::Tensor expected = torch::autograd::grad({loss()}, {table})[0].slice(0, -1);
+  REQUIRE(expected.abs().max().item<double>() > 1e-2);
+
+  const LogCapture log;
+  const auto warnings = [&] {
+    return std::ranges::count_if(log.lines, [](const std::string& line) {
+      return line.find("TrainableTokens") != std::string::npos;
+    });
+  };
+  std::optional<thaw::Freezer> freezer(std::in_place, encoder,
+                                       thaw::FreezeSchedule::unfreeze_at({{"embeddings", 3}}));
+  if (GENERATE(false, true)) freezer->apply(0);
+  std::optional<TrainableTokens> tokens(std::in_place, tokenizer, encoder);
+  freezer->apply(1);
+  loss().backward();
+  CHECK_CLOSE(tokens->parameters()[0].grad(), expected, 1e-4);
+  CHECK_FALSE(table.grad().defined());
+
+  SECTION("the tokens end first, and leave the table to the schedule") {
+    tokens.reset();
+    CHECK_FALSE(table.requires_grad());
+    freezer.reset();
+    CHECK(warnings() == 0);
+  }
+  SECTION("the Freezer ends first") {
+    freezer.reset();
+    tokens.reset();
+    CHECK(warnings() == 0);
+  }
+  SECTION("the table thaws meanwhile") {
+    CHECK(freezer->apply(3));
+    tokens.reset();
+    CHECK(warnings() == 1);
+  }
+  CHECK(table.requires_grad());
+}
+
+TEST_CASE("a model that holds the tokens' module trains them, and exports only its table",
+          "[inversion]") {
+  torch::manual_seed(0);
+  Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
+  Encoder encoder = load_encoder(tiny_folder("tiny-bert"));
+  add_placeholder("<a>", tokenizer, encoder);
+  const torch::Tensor table = encoder->word_embeddings()->weight;
+  const torch::Tensor before = table.detach().clone();
+  SequenceClassifier classifier(encoder, SequenceClassifierOptions{.labels = {"no", "yes"}});
+  const TempDir folder;
+  const auto exported_names = [&] {
+    save_encoder(folder / "encoder", encoder);
+    save_classifier(folder / "classifier", classifier);
+    return std::pair(thaw::read_state_dict(folder / "encoder").names(),
+                     thaw::read_state_dict(folder / "classifier").names());
+  };
+  const auto plain = exported_names();
+
+  encoder->register_module("tokens", TrainableTokens(tokenizer, encoder).module());
+  classifier->register_module("tokens", encoder->named_children()["tokens"]);
+  torch::optim::SGD optimizer(encoder->parameters(), 0.1);
+  encoder->forward({tokenizer.encode_batch({"a <a>"}).input_ids})
+      .last_hidden_state.sin()
+      .sum()
+      .backward();
+  optimizer.step();
+  CHECK(max_error(table[-1], before[-1]) > 1e-3);
+  CHECK_SAME(table.slice(0, 0, -1), before.slice(0, 0, -1));
+  CHECK(exported_names() == plain);
+  CHECK_SAME(load_classifier(folder / "classifier")->encoder()->word_embeddings()->weight, table);
+
+  CHECK_FAILS(unload_textual_inversion(tokenizer, encoder), "unregister its module()");
+  encoder->unregister_module("tokens");
+  classifier->unregister_module("tokens");
+  unload_textual_inversion(tokenizer, encoder);
+  CHECK(table.size(0) == before.size(0) - 1);
+}
+
+TEST_CASE("an initializer is the token that a text would use", "[inversion]") {
+  const auto [model, word, token] =
+      GENERATE(table<std::string, std::string, std::string>({{"tiny-bert", "Cat", "cat"},
+                                                             {"tiny-bert", "##s", "##s"},
+                                                             {"tiny-xlm-roberta", "a", "▁a"},
+                                                             {"tiny-xlm-roberta", "▁a", "▁a"}}));
+  Tokenizer tokenizer = tiny_tokenizer(model);
+  torch::nn::Embedding table(tokenizer.size(), 4);
+  CHECK_FAILS(add_placeholder("<a>", tokenizer, table, {.initializer = "☃"}), "not one token");
+  add_placeholder("<a>", tokenizer, table, {.initializer = word});
+  CHECK_SAME(table->weight[-1], table->weight[tokenizer.find(token).value()]);
 }
 
 TEST_CASE("a table that is being trained is guarded", "[inversion]") {

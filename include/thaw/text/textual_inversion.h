@@ -65,7 +65,8 @@ THAW_API std::vector<std::string> load_textual_inversions(
 struct PlaceholderOptions {
   /// How many rows the token stands for.
   int64_t vectors = 1;
-  /// The token whose row they start as. By default they start as the mean of all tokens' rows.
+  /// The word of one token whose row they start as, or that token as the vocabulary spells it. A
+  /// Vocabulary of your own takes only the latter. By default they start as the mean of all rows.
   std::string initializer;
   /// As in InversionOptions.
   std::string table;
@@ -97,8 +98,9 @@ THAW_API std::filesystem::path save_textual_inversion(const std::filesystem::pat
 /// While it lives, the placeholders' rows are parameters of their own. They get the table's
 /// gradient and the table gets none, so no optimizer moves another row or keeps state for it.
 ///
-/// Make it after freezing, casting and moving the encoder: it sets the table's requires_grad, which
-/// must stay set, and puts the flag back when it is destroyed. It may outlive the encoder.
+/// Make it after casting and moving the encoder. It keeps the table's requires_grad set and puts
+/// the flag back at its end: a Freezer allows for that, but do not clear the flag yourself
+/// meanwhile. It may outlive the encoder.
 class THAW_API TrainableTokens {
  public:
   [[nodiscard]] TrainableTokens(const Vocabulary& tokenizer, const ModuleRef& encoder,
@@ -111,13 +113,14 @@ class THAW_API TrainableTokens {
   /// the table's own memory, so a step reaches the encoder at once.
   std::vector<at::Tensor> parameters() const;
 
-  /// A module of those parameters alone, each named for its token. It is the model to give a
-  /// Checkpointer or a DataParallel, or to register in yours if more than the tokens learn.
+  /// A module of those parameters alone, each named for its token, with "." as "%2E" and "%" as
+  /// "%25". It is the model to give a Checkpointer or a DataParallel, or to register in yours if
+  /// more than the tokens learn. The tokens go on training for as long as anything holds it.
   std::shared_ptr<torch::nn::Module> module() const;
 
  private:
   class Route;
-  std::unique_ptr<Route> route_;
+  std::shared_ptr<Route> route_;
 };
 
 }  // namespace thaw::text

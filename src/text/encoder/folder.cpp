@@ -4,6 +4,8 @@
 #include <string_view>
 #include <utility>
 
+#include <ATen/MemoryOverlap.h>
+
 #include <thaw/core/tree.h>
 #include <thaw/formats/read.h>
 #include <thaw/formats/safetensors.h>
@@ -30,6 +32,18 @@ struct Family {
   std::string head;
 };
 
+// The state dict less the rows of a TrainableTokens, which are a part of the table already.
+StateDict weights_to_export(const ModuleRef& model, const Encoder& encoder) {
+  const at::Tensor table = encoder->word_embeddings()->weight;
+  StateDict weights;
+  for (const auto& [name, tensor] : state_dict(model)) {
+    if (at::get_overlap_status(tensor, table) != at::MemOverlapStatus::Partial) {
+      weights.insert(name, tensor);
+    }
+  }
+  return weights;
+}
+
 Family family_of(const EncoderConfig& config) {
   if (config.model_type == "bert") return {"Bert", "bert", "bert.pooler", "classifier"};
   return {"XLMRoberta", "roberta", "classifier", "classifier.out_proj"};
@@ -40,7 +54,12 @@ class ModelFolder {
  public:
   ModelFolder(std::string_view caller, const std::filesystem::path& path)
       : caller_(caller), path_(path), source_(detail::quote((path / "config.json").string())) {
-    if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
+    std::error_code ignored;
+    if (std::filesystem::is_regular_file(path, ignored)) {
+      detail::fail(caller, detail::quote(path.string()),
+                   " is a file. Give the folder that holds the weights and their config.json.");
+    }
+    if (!std::filesystem::is_directory(path, ignored)) {
       detail::fail(caller, detail::quote(path.string()),
                    " is not a folder. To get a model from the hub, run `hf download NAME`, which "
                    "prints its folder.");
@@ -182,7 +201,7 @@ Encoder load_encoder(const std::filesystem::path& folder, const ModelOptions& op
 }
 
 void save_encoder(const std::filesystem::path& folder, const Encoder& encoder) {
-  const StateDict weights = state_dict(encoder);
+  const StateDict weights = weights_to_export(encoder, encoder);
   write_model_folder("text::save_encoder", folder, folder_config(encoder, "Model"), weights);
 }
 
@@ -206,7 +225,7 @@ SequenceClassifier load_classifier(const std::filesystem::path& folder,
 }
 
 void save_classifier(const std::filesystem::path& folder, const SequenceClassifier& classifier) {
-  const StateDict own = state_dict(classifier);
+  const StateDict own = weights_to_export(classifier, classifier->encoder());
   const Family family = family_of(classifier->encoder()->config());
   StateDict weights;
   for (const auto& [name, tensor] : own) {

@@ -5,6 +5,7 @@
 #include <ATen/ops/cat.h>
 
 #include <thaw/text/textual_inversion.h>
+#include <thaw/text/tokenizer.h>
 
 #include "core/messages.h"
 #include "text/inversion/sources.h"
@@ -14,6 +15,18 @@
 
 namespace thaw::detail {
 namespace {
+
+/// The token that a text would use comes first: to XLM-RoBERTa, "cat" is "▁cat", and the token
+/// "cat" is the middle of some other word.
+std::optional<int64_t> find_word(const text::Vocabulary& vocabulary, const std::string& word) {
+  if (const auto* tokenizer = dynamic_cast<const text::Tokenizer*>(&vocabulary)) {
+    const std::vector<std::string> tokens = tokenizer->tokenize(word);
+    if (tokens.size() == 1 && tokens[0] != tokenizer->special_tokens().unk) {
+      return vocabulary.find(tokens[0]);
+    }
+  }
+  return vocabulary.find(word);
+}
 
 std::vector<std::string> list_new_tokens(std::string_view caller,
                                          const std::vector<TokenEmbedding>& embeddings,
@@ -146,10 +159,10 @@ std::vector<std::string> add_placeholder(const std::string& token, Vocabulary& t
   const detail::EmbeddingTable table(caller, encoder, options.table);
   at::Tensor rows = table.weight().detach().slice(0, 0, tokenizer.size());
   if (!options.initializer.empty()) {
-    const std::optional<int64_t> id = tokenizer.find(options.initializer);
+    const std::optional<int64_t> id = detail::find_word(tokenizer, options.initializer);
     if (!id || *id >= table.rows()) {
       detail::fail(caller, "the initializer ", detail::quote(options.initializer), " is not one ",
-                   "token with a row. Spell it as the vocabulary does, as in \"▁cat\".");
+                   "token with a row. Choose a commoner word.");
     }
     rows = rows.narrow(0, *id, 1);
   }

@@ -3,6 +3,8 @@
 // The rows become leaves that share the table's memory. The table stays a leaf too, but its
 // accumulator is replaced by a node that picks those rows out of each gradient and passes them on.
 // That needs nothing from the encoder, so it serves stock, tied and TorchScript modules alike.
+#include "core/trainable.h"
+
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <c10/core/InferenceMode.h>
@@ -45,9 +47,9 @@ std::string parameter_name(std::string_view token) {
 }  // namespace
 
 void check_not_training(std::string_view caller, const EmbeddingTable& table) {
-  const AutogradNode node = torch::autograd::impl::try_get_grad_accumulator(table.weight());
-  if (dynamic_cast<torch::autograd::CppNode<PickTrainedRows>*>(node.get()) != nullptr) {
-    fail(caller, "a TrainableTokens is using this table. Destroy it first.");
+  if (GradientLoan::covers(table.weight())) {
+    fail(caller, "a TrainableTokens is using this table. Destroy it first, and unregister its ",
+         "module() if a model holds it.");
   }
 }
 
@@ -55,21 +57,19 @@ void check_not_training(std::string_view caller, const EmbeddingTable& table) {
 
 namespace thaw::text {
 
-class TrainableTokens::Route {
+class TrainableTokens::Route : public torch::nn::Module {
  public:
   Route(const detail::EmbeddingTable& table, const std::vector<detail::PlaceholderRows>& selected)
-      : table_(table.weight()), was_trainable_(table_.requires_grad()) {
+      : Module("TrainableTokens"), table_(table.weight()), loan_(table_) {
     const c10::InferenceMode with_autograd(false);
     std::vector<at::Tensor> ids;
     for (const auto& [token, first, count] : selected) {
-      rows_->register_parameter(detail::parameter_name(token),
-                                table_.detach().narrow(0, first, count).detach());
+      register_parameter(detail::parameter_name(token),
+                         table_.detach().narrow(0, first, count).detach());
       ids.push_back(at::arange(first, first + count, table_.options().dtype(at::kLong)));
     }
-    node_ = detail::PickTrainedRows::apply(at::cat(rows_->parameters()), at::cat(ids), table.rows())
-                .grad_fn();
-    table_.mutable_grad().reset();
-    table_.set_requires_grad(true);
+    node_ =
+        detail::PickTrainedRows::apply(at::cat(parameters()), at::cat(ids), table.rows()).grad_fn();
     detail::set_accumulator(table_, node_);
 
     // Spares each backward a gradient of the table's size.
@@ -84,27 +84,24 @@ class TrainableTokens::Route {
     }
   }
 
-  ~Route() {
-    if (!table_.requires_grad() || !table_.is_alias_of(rows_->parameters().front())) {
-      detail::log(LogLevel::warning, "the embedding table was frozen, cast or moved while a ",
-                  "TrainableTokens was using it; its tokens have not learned since");
+  ~Route() override {
+    if (!table_.requires_grad() || !table_.is_alias_of(parameters().front())) {
+      detail::log(LogLevel::warning,
+                  "the table of a TrainableTokens lost its requires_grad, or it ",
+                  "or the rows were cast, moved or replaced; the tokens have not learned since");
     }
     for (const auto& weak : made_sparse_) {
       if (const auto embedding = weak.lock()) embedding->options.sparse(false);
     }
     detail::set_accumulator(table_, {});
-    table_.set_requires_grad(was_trainable_);
   }
 
   Route(const Route&) = delete;
   Route& operator=(const Route&) = delete;
 
-  const std::shared_ptr<torch::nn::Module>& rows() const { return rows_; }
-
  private:
   at::Tensor table_;
-  bool was_trainable_;
-  std::shared_ptr<torch::nn::Module> rows_ = std::make_shared<torch::nn::Module>("TrainableTokens");
+  detail::GradientLoan loan_;
   detail::AutogradNode node_;
   std::vector<std::weak_ptr<torch::nn::EmbeddingImpl>> made_sparse_;
 };
@@ -121,7 +118,7 @@ TrainableTokens::TrainableTokens(const Vocabulary& tokenizer, const ModuleRef& e
   if (selected.empty()) {
     detail::fail(caller, "the tokenizer has no placeholder. Make one with add_placeholder.");
   }
-  route_ = std::make_unique<Route>(table, selected);
+  route_ = std::make_shared<Route>(table, selected);
 }
 
 TrainableTokens::TrainableTokens(TrainableTokens&&) noexcept = default;
@@ -129,11 +126,9 @@ TrainableTokens& TrainableTokens::operator=(TrainableTokens&&) noexcept = defaul
 TrainableTokens::~TrainableTokens() = default;
 
 std::vector<at::Tensor> TrainableTokens::parameters() const {
-  return route_ ? route_->rows()->parameters() : std::vector<at::Tensor>();
+  return route_ ? route_->parameters() : std::vector<at::Tensor>();
 }
 
-std::shared_ptr<torch::nn::Module> TrainableTokens::module() const {
-  return route_ ? route_->rows() : nullptr;
-}
+std::shared_ptr<torch::nn::Module> TrainableTokens::module() const { return route_; }
 
 }  // namespace thaw::text
