@@ -11,14 +11,15 @@ dependencies:
   - xxhash=0.8.3
   - libsentencepiece=0.2.1
   - libutf8proc=2.11.3
+  - zlib=1.3.2
   - mpich=5.0.2
   # Tests, examples and benchmarks
   - catch2=3.16.0
   - cli11=2.7.2
   - indicators=2.3
+  - icu=78.3
   - libpng=1.6
   - libjpeg-turbo=3
-  - zlib=1.3.2
   - huggingface_hub=1.32.0
   # Tools
   - gxx_linux-64=15.3.0

@@ -18,6 +18,7 @@ find_package(spdlog REQUIRED)
 find_package(hwy 1.2 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
 find_path(THAW_XXHASH_INCLUDE_DIR xxhash.h REQUIRED) # Used header-only.
 
 # thaw::parallel is built wherever there is an MPI, unless the option says otherwise.

@@ -24,7 +24,7 @@ target_include_directories(thaw SYSTEM PRIVATE ${THAW_XXHASH_INCLUDE_DIR})
 # libstdc++ ahead of it makes a program take the real ones.
 target_link_libraries(thaw
   PUBLIC $<$<PLATFORM_ID:Linux>:stdc++> torch Eigen3::Eigen
-  PRIVATE spdlog::spdlog hwy::hwy Threads::Threads)
+  PRIVATE spdlog::spdlog hwy::hwy Threads::Threads ZLIB::ZLIB)
 
 if(THAW_BUILD_TEXT)
   thaw_add_library(thaw_text text)

@@ -1,5 +1,6 @@
 #include "core/files.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <fstream>
@@ -7,6 +8,8 @@
 #include <utility>
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "core/messages.h"
@@ -45,6 +48,24 @@ std::string from_utf16(std::string_view bytes, bool little_endian) {
   return text;
 }
 
+constexpr std::string_view temporary_prefix = ".thaw-";
+constexpr std::string_view temporary_suffix = ".tmp";
+
+/// Lets nobody read the open file who could not read `model`. A file system without owners or modes
+/// refuses these calls, and has nothing to keep.
+void copy_access(const fs::path& model, struct stat status, int descriptor) {
+  if (fchown(descriptor, status.st_uid, status.st_gid) != 0 &&
+      fchown(descriptor, static_cast<uid_t>(-1), status.st_gid) != 0) {
+    status.st_mode &= ~S_IRWXG;  // They would be the rights of another group.
+  }
+  constexpr auto access_list = "system.posix_acl_access";
+  char entries[4096];
+  if (const auto size = getxattr(model.c_str(), access_list, entries, sizeof entries); size > 0) {
+    fsetxattr(descriptor, access_list, entries, static_cast<size_t>(size), 0);
+  }
+  fchmod(descriptor, status.st_mode & 0777);
+}
+
 }  // namespace
 
 std::string read_file(std::string_view caller, const fs::path& path, size_t max_bytes) {
@@ -75,18 +96,88 @@ std::string decode_text(std::string bytes) {
   return bytes;
 }
 
-AtomicFile::AtomicFile(std::string_view caller, fs::path path)
-    : caller_(caller), path_(std::move(path)) {
-  const auto folder = fs::absolute(path_).parent_path();
+bool is_listed(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+bool is_plain_file_name(std::string_view name) {
+  return !name.empty() && name != "." && name != ".." &&
+         name.find_first_of(std::string_view("/\\\0", 3)) == name.npos;
+}
+
+bool is_temporary_name(std::string_view name) {
+  return name.starts_with(temporary_prefix) && name.ends_with(temporary_suffix);
+}
+
+void refuse_dangling_link(std::string_view caller, const fs::path& folder) {
+  fs::path nearest = fs::absolute(folder);
+  while (!is_listed(nearest) && nearest.has_relative_path()) nearest = nearest.parent_path();
+  std::error_code error;
+  if (fs::is_symlink(nearest, error) && !fs::exists(nearest, error) && !error) {
+    fail(caller, nearest, " is a link to ", fs::read_symlink(nearest, error),
+         ", which does not exist.");
+  }
+}
+
+void make_folder(std::string_view caller, const fs::path& folder) {
+  refuse_dangling_link(caller, folder);
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) fail(caller_, "cannot create ", folder, ": ", error.message(), ".");
+  if (error) fail(caller, "cannot create ", folder, ": ", error.message(), ".");
+}
+
+std::vector<std::string> list_folder(std::string_view caller, const fs::path& folder) {
+  refuse_dangling_link(caller, folder);
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
+    names.push_back(at->path().filename());
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    fail(caller, "cannot list ", folder, ": ", error.message(), ".");
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+fs::path writable_target(std::string_view caller, const fs::path& path) {
+  std::error_code error;
+  const auto status = fs::status(path, error);
+  if (!fs::status_known(status)) fail(caller, "cannot write ", path, ": ", error.message(), ".");
+  if (fs::exists(status) && !fs::is_regular_file(status)) {
+    fail(caller, "cannot write ", path, ": it is a ",
+         fs::is_directory(status) ? "folder"
+         : fs::is_fifo(status)    ? "FIFO"
+                                  : "device or a socket",
+         ", not a regular file.");
+  }
+  if (fs::exists(status) && access(path.c_str(), W_OK) != 0) {
+    fail(caller, "cannot write ", path, ": ", errno_text(), ".");
+  }
+  fs::path target = fs::absolute(path);
+  while (fs::is_symlink(target, error)) {  // A loop of links has no status.
+    target = target.parent_path() / fs::read_symlink(target);
+    if (!fs::exists(target.parent_path(), error)) refuse_dangling_link(caller, path);
+  }
+  return target;
+}
+
+AtomicFile::AtomicFile(std::string_view caller, fs::path path, const fs::path& like)
+    : caller_(caller), path_(std::move(path)), target_(writable_target(caller_, path_)) {
+  const auto folder = target_.parent_path();
+  make_folder(caller_, folder);
+  const fs::path& model = is_listed(target_) ? target_ : like;
+  struct stat status{};
+  const bool inherits = stat(model.c_str(), &status) == 0;
   static std::atomic<uint64_t> count = 0;
   do {
-    temporary_ = folder / concat(".thaw-", getpid(), "-", count++, ".tmp");
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    temporary_ = folder / concat(temporary_prefix, getpid(), "-", count++, temporary_suffix);
+    descriptor_ =
+        open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, inherits ? 0600 : 0666);
   } while (descriptor_ < 0 && errno == EEXIST);
   if (descriptor_ < 0) fail_with_errno();
+  if (inherits) copy_access(model, status, descriptor_);
 }
 
 AtomicFile::~AtomicFile() {
@@ -105,14 +196,24 @@ void AtomicFile::write(std::string_view bytes) {
   }
 }
 
+void AtomicFile::sync() {
+  if (fsync(descriptor_) != 0) fail_with_errno();
+}
+
 void AtomicFile::commit() {
-  if (fsync(descriptor_) != 0 || ::rename(temporary_.c_str(), path_.c_str()) != 0)
-    fail_with_errno();
+  sync();
+  if (::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno();
   sync_folder(caller_, std::exchange(temporary_, {}).parent_path());
 }
 
 void AtomicFile::fail_with_errno() const {
   fail(caller_, "cannot write ", path_, ": ", errno_text(), ".");
+}
+
+void rename_path(std::string_view caller, const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) fail(caller, "cannot rename ", from, " to ", to, ": ", error.message(), ".");
 }
 
 void write_file(std::string_view caller, const fs::path& path, std::string_view bytes) {

@@ -15,13 +15,13 @@ class JsonChecker final : public nlohmann::json_sax<Json> {
   JsonChecker(std::string_view caller, std::string_view source)
       : caller_(caller), source_(source) {}
 
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t&) override { return true; }
-  bool string(string_t&) override { return true; }
-  bool binary(binary_t&) override { return true; }
+  bool null() override { return count_value(); }
+  bool boolean(bool) override { return count_value(); }
+  bool number_integer(number_integer_t) override { return count_value(); }
+  bool number_unsigned(number_unsigned_t) override { return count_value(); }
+  bool number_float(number_float_t, const string_t&) override { return count_value(); }
+  bool string(string_t&) override { return count_value(); }
+  bool binary(binary_t&) override { return count_value(); }
   bool start_array(size_t size) override { return start_object(size); }
   bool end_array() override { return end_object(); }
 
@@ -30,7 +30,7 @@ class JsonChecker final : public nlohmann::json_sax<Json> {
       fail(caller_, source_, " is nested more than ", max_json_depth, " levels deep.");
     }
     keys_.emplace_back();
-    return true;
+    return count_value();
   }
 
   bool end_object() override {
@@ -46,12 +46,17 @@ class JsonChecker final : public nlohmann::json_sax<Json> {
   }
 
   bool parse_error(size_t, const std::string&, const Json::exception& error) override {
-    std::string_view cause = error.what();  // "[json.exception...] parse error at line 1, ..."
-    cause.remove_prefix(cause.find("] ") + 2);
-    fail(caller_, source_, " is not valid JSON: ", cause.substr(0, 300), ".");
+    fail_json_syntax(caller_, source_, error);
   }
 
  private:
+  bool count_value() {
+    if (++values_ <= max_json_values) return true;
+    fail(caller_, source_, " has too many values; the limit is ", with_commas(max_json_values),
+         ".");
+  }
+
+  int64_t values_ = 0;
   std::string_view caller_;
   std::string_view source_;
   std::vector<std::unordered_set<std::string>> keys_;
@@ -82,6 +87,13 @@ void blank_trailing_commas(std::string& text) {
 }
 
 }  // namespace
+
+void fail_json_syntax(std::string_view caller, std::string_view source,
+                      const Json::exception& error) {
+  std::string_view cause = error.what();  // "[json.exception...] parse error at line 1, ..."
+  cause.remove_prefix(cause.find("] ") + 2);
+  fail(caller, source, " is not valid JSON: ", cause.substr(0, 300), ".");
+}
 
 Json parse_json(std::string_view caller, std::string bytes, std::string_view source) {
   std::string text = decode_text(std::move(bytes));

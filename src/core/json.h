@@ -15,10 +15,15 @@ using Json = nlohmann::json;
 
 inline constexpr size_t max_json_bytes = 100'000'000;
 inline constexpr size_t max_json_depth = 64;
+/// Parsed, a value takes up to thirty times the bytes of its text.
+inline constexpr int64_t max_json_values = 5'000'000;
 
-/// A syntax error, a repeated key or too deep a nesting is an Error from `caller` that names
-/// `source` and, for syntax, the line and column.
+/// A syntax error, a repeated key, too many values or too deep a nesting is an Error from `caller`
+/// that names `source` and, for syntax, the line and column.
 THAW_API Json parse_json(std::string_view caller, std::string bytes, std::string_view source);
+
+[[noreturn]] THAW_API void fail_json_syntax(std::string_view caller, std::string_view source,
+                                            const Json::exception& error);
 
 THAW_API Json read_json(std::string_view caller, const std::filesystem::path& path,
                         size_t max_bytes = max_json_bytes);

@@ -6,8 +6,11 @@
 
 namespace thaw {
 
-Error::Error(std::string_view caller, std::string_view cause)
-    : std::runtime_error(detail::concat("thaw::", caller, ": ", cause)) {}
+Error::Error(std::string_view caller, std::string_view cause, std::string_view advice)
+    : std::runtime_error(detail::printable(
+          detail::concat("thaw::", caller, ": ", cause, advice.empty() ? "" : " ", advice), "\n")),
+      cause_begin_(detail::concat("thaw::", caller, ": ").size()),
+      cause_size_(detail::printable(cause, "\n").size()) {}
 
 namespace detail {
 namespace {
@@ -35,16 +38,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 std::string quote(std::string_view text) {
   size_t length = std::min(text.size(), longest_name);
   while (length > 0 && length < text.size() && (text[length] & 0xC0) == 0x80) --length;
-  std::string result = "\"";
-  for (const char c : text.substr(0, length)) {
-    if (static_cast<unsigned char>(c) >= 0x20 && c != 0x7F) {
-      result += c;
-    } else {
-      constexpr std::string_view digits = "0123456789abcdef";
-      result += {'\\', 'x', digits[c >> 4], digits[c & 0xF]};
-    }
-  }
-  return result + (length < text.size() ? "...\"" : "\"");
+  return '"' + printable(text.substr(0, length)) + (length < text.size() ? "...\"" : "\"");
 }
 
 std::string quote_list(const std::vector<std::string>& names, size_t limit) {

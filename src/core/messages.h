@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -12,11 +13,22 @@
 
 namespace thaw::detail {
 
-/// Everything streamed into one string.
+/// With escapes for what a terminal would act on or hide, and for bytes that are not UTF-8. The
+/// characters of `kept` stay as they are.
+THAW_API std::string printable(std::string_view text, std::string_view kept = {});
+
+/// Everything streamed into one string. A path is quoted and printable.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
-  (text << ... << parts);
+  [[maybe_unused]] const auto append = [&]<class Part>(const Part& part) {
+    if constexpr (std::is_same_v<Part, std::filesystem::path>) {
+      text << '"' << printable(part.native()) << '"';
+    } else {
+      text << part;
+    }
+  };
+  (append(parts), ...);
   return text.str();
 }
 
@@ -30,10 +42,10 @@ THAW_API void write_log(LogLevel level, std::string_view message);
 
 template <class... Parts>
 void log(LogLevel level, const Parts&... parts) {
-  if (level >= log_level()) write_log(level, detail::concat(parts...));
+  if (level >= log_level()) write_log(level, printable(detail::concat(parts...), "\n"));
 }
 
-/// In double quotes, with control characters escaped and very long text cut.
+/// In double quotes, printable, and cut if it is very long.
 THAW_API std::string quote(std::string_view text);
 
 /// `"a", "b" and 3 more`, or `none`.

@@ -1,11 +1,21 @@
+#include <algorithm>
+#include <iterator>
+
 #include <thaw/core/state_dict.h>
 
 #include "core/messages.h"
+#include "core/view_identity.h"
 
 namespace thaw {
 
 using detail::fail;
 using detail::quote;
+
+std::map<std::string, std::string> StateDict::Metadata::shareable() const {
+  std::map<std::string, std::string> entries;
+  std::ranges::set_difference(*this, withheld, std::inserter(entries, entries.end()));
+  return entries;
+}
 
 StateDict::StateDict(std::initializer_list<value_type> entries) {
   for (const auto& [name, tensor] : entries) insert(name, tensor);
@@ -63,6 +73,18 @@ void StateDict::rename(std::string_view from, std::string to) {
   positions_.erase(entries_[index].first);
   positions_.emplace(to, index);
   entries_[index].first = std::move(to);
+}
+
+StateDict StateDict::clone() const {
+  StateDict result = *this;
+  std::map<detail::ViewIdentity, at::Tensor> copies;
+  for (auto& [_, tensor] : result.entries_) {
+    if (!tensor.defined()) continue;
+    at::Tensor& copy = copies[detail::ViewIdentity(tensor)];
+    if (!copy.defined()) copy = tensor.detach().clone();
+    tensor = copy;
+  }
+  return result;
 }
 
 std::vector<std::string> StateDict::names() const {

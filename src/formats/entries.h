@@ -2,25 +2,15 @@
 #pragma once
 
 #include <algorithm>
-#include <compare>
 #include <string_view>
 #include <vector>
 
 #include <thaw/core/state_dict.h>
 
 #include "core/paths.h"
+#include "core/view_identity.h"
 
 namespace thaw::detail {
-
-/// Equal for tensors that are the same view of the same memory: for tied weights.
-class ViewIdentity {
- public:
-  explicit ViewIdentity(const at::Tensor& tensor);
-  auto operator<=>(const ViewIdentity&) const = default;
-
- private:
-  std::vector<int64_t> facts_;
-};
 
 /// `name`, which is within `path`, as seen from there.
 inline std::string_view relative_path(std::string_view name, std::string_view path) {

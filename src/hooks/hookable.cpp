@@ -4,8 +4,8 @@
 #include <thaw/hooks/nn.h>
 
 #include "core/messages.h"
+#include "core/private_member.h"
 #include "hooks/hook_list.h"
-#include "hooks/private_member.h"
 
 namespace thaw::detail {
 

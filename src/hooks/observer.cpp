@@ -5,8 +5,8 @@
 
 #include <ATen/record_function.h>
 
+#include "core/private_member.h"
 #include "hooks/interrupt.h"
-#include "hooks/private_member.h"
 #include "hooks/routes.h"
 
 namespace thaw::detail {

@@ -1,13 +1,28 @@
 // The route into a TorchScript module: each method of its class is swapped for one that runs a
 // tapped copy on the hooked object. It still shows the original graph, so clone and save see no
 // tap.
+#include <thaw/core/tree.h>
+
+#include "core/private_member.h"
 #include "hooks/routes.h"
+#include "hooks/script_executor.h"
 #include "hooks/script_graph.h"
 
 namespace thaw::detail {
-namespace {
 
 using torch::jit::GraphFunction;
+
+struct MethodExecutors {
+  friend auto member_pointer(MethodExecutors tag);
+};
+template struct PrivateMember<MethodExecutors, &GraphFunction::executors_>;
+
+struct MethodExecutorMode {
+  friend auto member_pointer(MethodExecutorMode tag);
+};
+template struct PrivateMember<MethodExecutorMode, &GraphFunction::executor_execution_mode_>;
+
+namespace {
 
 class TappedObject;
 
@@ -38,6 +53,7 @@ class StandInMethod final : public GraphFunction {
   }
 
   void run(torch::jit::Stack& stack) override;
+  GraphFunction& original() const { return original_; }
 
  private:
   GraphFunction& original_;
@@ -120,6 +136,22 @@ void StandInMethod::run(torch::jit::Stack& stack) {
 }
 
 }  // namespace
+
+void use_simple_executor(const ModuleRef& model) {
+  if (model.script() == nullptr) return;
+  const std::lock_guard lock(ScriptRegistry::get().mutex);
+  for (const auto& [_, module] : named_modules(model)) {
+    for (auto* function : module.script()->type()->methods()) {
+      auto* method = torch::jit::tryToGraphFunction(*function);
+      if (const auto* stand_in = dynamic_cast<StandInMethod*>(method))
+        method = &stand_in->original();
+      if (method == nullptr) continue;
+      auto& mode = method->*member_pointer(MethodExecutorMode{});
+      if (std::exchange(mode, torch::jit::SIMPLE) == torch::jit::SIMPLE) continue;
+      (method->*member_pointer(MethodExecutors{})).fill(std::nullopt);
+    }
+  }
+}
 
 Site script_site(const torch::jit::Module& root, const torch::jit::Module& target) {
   auto& registry = ScriptRegistry::get();

@@ -1,5 +1,5 @@
 // The route to the children of a Sequential: a stand-in takes the child's AnyModule slot.
-#include "hooks/private_member.h"
+#include "core/private_member.h"
 #include "hooks/routes.h"
 
 namespace thaw::detail {

@@ -33,3 +33,14 @@ TEST_CASE("JSON may have comments and trailing commas, and errors give the place
   CHECK_FAILS(parse(R"({"a": 1, "a": 2})"), R"(the key "a" twice)");
   CHECK_FAILS(parse(std::string(100, '[')), "64 levels");
 }
+
+TEST_CASE("JSON with too many values is refused before it takes up memory") {
+  std::string text = "[";
+  for (int64_t i = 0; i < thaw::detail::max_json_values; ++i) text += "0,";
+  CHECK_FAILS(thaw::detail::parse_json("test", text, "a.json"), "the limit is 5,000,000");
+}
+
+TEST_CASE("an error holds nothing that a terminal would act on") {
+  CHECK_FAILS(thaw::detail::read_file("test", "a\x1B[2J\n\xE9\xC2\x9B\"é", 1),
+              R"("a\x1b[2J\n\xe9\x9b"é")");
+}

@@ -16,7 +16,14 @@ namespace thaw {
 class THAW_API Error : public std::runtime_error {
  public:
   /// `caller` is named without the leading "thaw::".
-  Error(std::string_view caller, std::string_view cause);
+  Error(std::string_view caller, std::string_view cause, std::string_view advice = {});
+
+  /// The message without the call, and without advice that holds only for that call.
+  std::string_view cause() const { return {what() + cause_begin_, cause_size_}; }
+
+ private:
+  size_t cause_begin_;
+  size_t cause_size_;
 };
 
 }  // namespace thaw

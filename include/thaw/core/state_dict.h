@@ -19,7 +19,19 @@ class THAW_API StateDict {
  public:
   using value_type = std::pair<std::string, at::Tensor>;
   using const_iterator = std::vector<value_type>::const_iterator;
-  using Metadata = std::map<std::string, std::string>;
+
+  /// Text by name.
+  struct Metadata : std::map<std::string, std::string> {
+    using map::map;
+    Metadata(map entries) : map(std::move(entries)) {}
+
+    /// The entries that are not withheld.
+    THAW_API std::map<std::string, std::string> shareable() const;
+
+    /// The entries that came out of a torch.save file, where scripts leave their paths and keys.
+    /// While one has this value, write_safetensors writes it only on request.
+    std::map<std::string, std::string> withheld;
+  };
 
   StateDict() = default;
   StateDict(std::initializer_list<value_type> entries);
@@ -39,6 +51,10 @@ class THAW_API StateDict {
   bool erase(std::string_view name);
   /// Keeps the entry's place. `from` must exist and `to` must not.
   void rename(std::string_view from, std::string to);
+
+  /// A snapshot with memory of its own, which later training does not change. Tied tensors stay
+  /// tied.
+  [[nodiscard]] StateDict clone() const;
 
   std::vector<std::string> names() const;
   size_t size() const { return entries_.size(); }

@@ -9,7 +9,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "core/messages.h"
-#include "hooks/private_member.h"
+#include "core/private_member.h"
 #include "hooks/replay.h"
 
 namespace thaw::detail {

@@ -9,10 +9,12 @@ dependencies:
   - xxhash
   - libsentencepiece
   - libutf8proc
+  - zlib
   - mpich
   - catch2=3
   - cli11
   - indicators
+  - icu
   - clangxx=22
   - lld=22
   - cmake

@@ -1,4 +1,4 @@
-// Access to the few private members of libtorch that hooks need, by the one way that the language
+// Access to the few private members of libtorch that thaw needs, by the one way that the language
 // allows: an explicit instantiation may name any member. If libtorch renames one, this fails to
 // compile.
 //

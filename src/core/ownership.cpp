@@ -1,0 +1,122 @@
+#include "core/ownership.h"
+
+#include <cerrno>
+#include <system_error>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/files.h"
+#include "core/messages.h"
+
+namespace thaw::detail {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+[[noreturn]] void fail_to(std::string_view caller, std::string_view action, const fs::path& path) {
+  const std::string reason = std::generic_category().message(errno);
+  fail(caller, "cannot ", action, " ", path, ": ", reason, ".");
+}
+
+}  // namespace
+
+Ownership::Ownership(std::string_view caller, fs::path folder, std::string writer)
+    : caller_(caller), folder_(std::move(folder)), writer_(std::move(writer)) {}
+
+void Ownership::record(const fs::path& name, const std::string& writer) {
+  // A record is a file like any other, and may have come from anywhere.
+  for (const auto& segment : name) {
+    if (!is_plain_file_name(segment.native())) return;
+  }
+  writers_[name].insert(writer);
+}
+
+void Ownership::record_temporaries(const fs::path& subfolder) {
+  for (const auto& name : list_folder(caller_, folder_ / subfolder)) {
+    if (is_temporary_name(name)) record_own(subfolder / name);
+  }
+}
+
+bool Ownership::owns(const fs::path& name) const {
+  const auto found = writers_.find(name);
+  return found != writers_.end() && found->second == std::set{writer_};
+}
+
+bool Ownership::is_free(const fs::path& name) const {
+  return !writers_.contains(name) && !is_listed(folder_ / name);
+}
+
+void Ownership::check_replaceable(const fs::path& name, std::string_view advice) const {
+  if (owns(name) || is_free(name)) return;
+  if (const auto found = writers_.find(name); found != writers_.end()) {
+    for (const auto& other : found->second) {
+      if (other == writer_) continue;
+      fail(caller_, folder_ / name, " belongs to ", other, ", not to ", writer_, ". ", advice);
+    }
+  }
+  fail(caller_, folder_ / name, " is in the way, and thaw has no record of writing this. ", advice);
+}
+
+void Ownership::remove(const fs::path& name) const {
+  const auto path = folder_ / name;
+  if (owns(name) && unlink(path.c_str()) != 0 && errno != ENOENT) fail_to(caller_, "remove", path);
+}
+
+void Ownership::remove_all(const fs::path& subfolder) const {
+  for (const auto& [name, _] : writers_) {
+    if (name.parent_path() == subfolder) remove(name);
+  }
+  if (!subfolder.empty()) rmdir((folder_ / subfolder).c_str());
+}
+
+FolderLock::FolderLock(std::string_view caller, const fs::path& folder, Span span)
+    : process_(getpid()) {
+  make_folder(caller, folder);
+  if (span == Span::run) {
+    take_for_run(caller, folder);
+  } else {
+    take_for_one_write(caller, folder);
+  }
+}
+
+void FolderLock::take_for_run(std::string_view caller, const fs::path& folder) {
+  descriptor_ = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor_ < 0) fail_to(caller, "open", folder);
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(descriptor_);
+    fail(caller, folder, " is taken: another run is writing here.");
+  }
+}
+
+// The file exists only while it is held, so one that was waited for may have been removed.
+void FolderLock::take_for_one_write(std::string_view caller, const fs::path& folder) {
+  lock_file_ = folder / ".thaw-lock";
+  while (true) {
+    descriptor_ = open(lock_file_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) fail_to(caller, "write in", folder);
+    const bool interrupted = flock(descriptor_, LOCK_EX) != 0 && errno == EINTR;
+    if (!interrupted && holds(lock_file_)) return;
+    close(descriptor_);
+  }
+}
+
+FolderLock::~FolderLock() {
+  if (getpid() == process_) {
+    if (!lock_file_.empty()) unlink(lock_file_.c_str());
+    flock(descriptor_, LOCK_UN);  // A forked child has the descriptor too.
+  }
+  close(descriptor_);
+}
+
+bool FolderLock::holds(const fs::path& path) const {
+  struct stat held{}, named{};
+  return getpid() == process_ && fstat(descriptor_, &held) == 0 &&
+         stat(path.c_str(), &named) == 0 && held.st_dev == named.st_dev &&
+         held.st_ino == named.st_ino;
+}
+
+}  // namespace thaw::detail
