@@ -32,13 +32,13 @@ int main() {
     return arguments.at("path").get<std::string>();
   };
   const auto build = [&](const Json& arguments) -> Json {
-    for (const auto& [name, tensor] : thaw::read_state_dict(path_in(arguments))) {
+    for (const auto& [name, tensor] : thaw::read_state_dict(path_in(arguments), {.map = true})) {
       add_parameter(model, name, tensor.new_zeros(tensor.sizes()));
     }
     return {};
   };
   const auto load = [&](const Json& arguments) -> Json {
-    thaw::load_state_dict(model, thaw::read_state_dict(path_in(arguments)));
+    thaw::load_weights(model, path_in(arguments));
     return {};
   };
   const auto sums = [&](const Json&) -> Json {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/files.h"
 #include "core/json.h"
 
 namespace thaw::detail {
@@ -9,26 +10,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// True for a broken link too, so that the error is about that file.
-bool is_listed(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 fs::path file_or_index(const fs::path& file) {
   return !is_listed(file) && is_listed(index_path(file)) ? index_path(file) : file;
 }
 
 /// The one file in the best format that the folder has.
 fs::path find_only_weights(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename().string());
-  }
-  if (error) fail(reading, "cannot read ", folder, ": ", error.message(), ".");
-  std::ranges::sort(names);
-
+  const auto names = list_folder(reading, folder);
   const std::vector<std::string_view> ranks[] = {
       {".index.json"}, {".safetensors"}, {".bin", ".pt", ".pth", ".ckpt"}};
   for (const auto& endings : ranks) {
@@ -51,12 +39,25 @@ fs::path find_only_weights(const fs::path& folder) {
 
 }  // namespace
 
+void refuse_adapter(std::string_view caller, const fs::path& folder) {
+  for (const char* name :
+       {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"}) {
+    if (!is_listed(folder / name)) continue;
+    fail(caller, folder, " holds an adapter, ", quote(name),
+         ", which thaw does not apply. Merge it ",
+         "in Python with PEFT's merge_and_unload(), or move it away to get the model without it.");
+  }
+}
+
 fs::path find_weights(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) return file_or_index(path);
   for (const char* name : {"model.safetensors", "diffusion_pytorch_model.safetensors",
                            "pytorch_model.bin", "diffusion_pytorch_model.bin"}) {
-    if (auto file = file_or_index(path / name); is_listed(file)) return file;
+    auto file = file_or_index(path / name);
+    if (!is_listed(file)) continue;
+    refuse_adapter(reading, path);
+    return file;
   }
   return find_only_weights(path);
 }
@@ -74,8 +75,7 @@ std::map<std::string, std::string> parse_shard_index(const Source& source) {
   std::map<std::string, std::string> shards;
   for (const auto& [name, value] : map->get_ref<const Json::object_t&>()) {
     const std::string file = value.is_string() ? value.get<std::string>() : "";
-    if (file.empty() || file == "." || file == ".." ||
-        file.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
+    if (!is_plain_file_name(file)) {
       source.fail("puts ", quote(name), " in ", quote(file), ", which is not a plain file name.");
     }
     shards.emplace(name, file);

@@ -14,6 +14,9 @@ inline std::filesystem::path index_path(std::filesystem::path file) {
   return file += ".index.json";
 }
 
+/// A folder with a PEFT adapter stands for another model than its weights alone.
+THAW_API void refuse_adapter(std::string_view caller, const std::filesystem::path& folder);
+
 /// The file to read for `path`, which may be a model folder or the name of sharded weights.
 std::filesystem::path find_weights(const std::filesystem::path& path);
 

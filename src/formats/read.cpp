@@ -3,6 +3,7 @@
 
 #include <thaw/formats/read.h>
 
+#include "core/json.h"
 #include "formats/entries.h"
 #include "formats/folder.h"
 #include "formats/parsers.h"
@@ -26,14 +27,17 @@ StateDict select_key(const Source& source, StateDict tensors, const ReadOptions&
 }
 
 /// Empty if the file is JSON, as the index of a set of shards is.
-std::optional<StateDict> read_one_file(const std::filesystem::path& path, const Source& source,
+std::optional<StateDict> read_one_file(const std::filesystem::path& path,
                                        const ReadOptions& options) {
+  // A file that is not for thaw's readers is known by its start, however large it is.
+  const Source head = Source::open(path, /*map=*/false, 4096);
   const bool named_as_index = path.filename().string().ends_with(".index.json");
-  const auto reader = detail::find_reader(options.format, source.bytes());
-  if (reader && !named_as_index) return select_key(source, reader->read(path), options);
+  const auto reader = detail::find_reader(options.format, head.bytes());
+  if (reader && !named_as_index) return select_key(head, reader->read(path), options);
 
-  const FileKind kind = detail::identify(source);
+  const FileKind kind = detail::identify(head);
   if (kind == FileKind::json) return std::nullopt;
+  const Source source = Source::open(path, options.map);
   const auto format =
       kind == FileKind::safetensors ? detail::safetensors_format : detail::torch_format;
   if (!options.format.empty() && options.format != format) {
@@ -56,15 +60,19 @@ StateDict read_shards(const std::filesystem::path& folder, const Source& index,
     if (std::error_code error; !std::filesystem::exists(folder / file, error) && !error) {
       index.fail("names the shard ", quote(file), ", which is not beside it. Download or copy it.");
     }
-    const auto shard =
-        read_one_file(folder / file, Source::open(folder / file, options.map), whole);
+    const auto shard = read_one_file(folder / file, whole);
     if (!shard) index.fail("names ", quote(file), " as a shard, but that is JSON.");
     for (const auto& [name, tensor] : *shard) {
       // The index need not list the further names of a tied tensor.
       const auto home = homes.find(name);
       if (home == homes.end() || home->second == file) tensors.set(name, tensor);
     }
-    tensors.metadata().insert(shard->metadata().begin(), shard->metadata().end());
+    for (const auto& entry : shard->metadata()) {
+      if (tensors.metadata().insert(entry).second &&
+          shard->metadata().withheld.contains(entry.first)) {
+        tensors.metadata().withheld.insert(entry);
+      }
+    }
   }
   for (const auto& [name, file] : homes) {
     if (!tensors.contains(name)) {
@@ -79,7 +87,7 @@ StateDict moved_to(const StateDict& tensors, c10::Device device) {
   StateDict result = tensors;
   std::map<detail::ViewIdentity, at::Tensor> moved;
   for (const auto& [name, tensor] : tensors) {
-    if (!tensor.defined() || tensor.device() == device) continue;
+    if (!tensor.defined() || tensor.is_meta() || tensor.device() == device) continue;
     at::Tensor& copy = moved[detail::ViewIdentity(tensor)];
     try {
       if (!copy.defined()) copy = tensor.to(device);
@@ -96,9 +104,11 @@ StateDict moved_to(const StateDict& tensors, c10::Device device) {
 
 StateDict read_state_dict(const std::filesystem::path& path, const ReadOptions& options) {
   const auto file = detail::find_weights(path);
-  const Source source = Source::open(file, options.map);
-  auto tensors = read_one_file(file, source, options);
-  if (!tensors) tensors = read_shards(file.parent_path(), source, options);
+  auto tensors = read_one_file(file, options);
+  if (!tensors) {
+    const Source index = Source::open(file, /*map=*/false, detail::max_json_bytes + 1);
+    tensors = read_shards(file.parent_path(), index, options);
+  }
   return moved_to(*tensors, options.device);
 }
 

@@ -66,10 +66,8 @@ ReaderHandle register_reader(std::string name, StateDictReader reader) {
   return handle;
 }
 
-std::optional<StateDictReader> detail::find_reader(std::string_view format,
-                                                   std::string_view bytes) {
+std::optional<StateDictReader> detail::find_reader(std::string_view format, std::string_view head) {
   if (is_built_in(format)) return std::nullopt;
-  const std::string_view head = bytes.substr(0, 4096);
   std::vector<std::string> names{std::string(safetensors_format), std::string(torch_format)};
   for (auto& [name, reader] : ReaderRegistry::instance().readers()) {
     if (format.empty() ? reader.recognizes && reader.recognizes(head) : name == format) {

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <tuple>
+#include <unordered_set>
 
 #include "core/json.h"
 #include "formats/bounds.h"
 #include "formats/dtypes.h"
 #include "formats/parsers.h"
+#include "formats/sparse.h"
 
 namespace thaw::detail {
 namespace {
@@ -16,15 +18,6 @@ struct HeaderEntry {
   int64_t begin;
   int64_t end;
 };
-
-Json parse_header(const Source& source, std::string_view text) {
-  Json header = parse_json(reading, std::string(text), "the header of " + source.label());
-  // parse_json forgives what people write by hand, which the format does not.
-  if (!header.is_object() || text.find('\0') != text.npos || !Json::accept(text)) {
-    source.fail_damaged("its header is not a JSON object");
-  }
-  return header;
-}
 
 /// Empty unless `entry[field]` is a list of whole numbers, none of them negative.
 std::optional<std::vector<int64_t>> list_of_sizes(const Json& entry, const char* field) {
@@ -89,7 +82,59 @@ StateDict::Metadata parse_metadata(const Source& source, const Json& value) {
   if (!value.is_object() || !std::ranges::all_of(value, &Json::is_string)) {
     source.fail_damaged("its metadata does not map strings to strings");
   }
-  return value.get<StateDict::Metadata>();
+  return value.get<std::map<std::string, std::string>>();
+}
+
+struct Header {
+  std::vector<HeaderEntry> entries;
+  StateDict::Metadata metadata;
+};
+
+/// Judges each entry as it is parsed, so that a header of nonsense costs neither time nor memory.
+Header parse_header(const Source& source, std::string_view text) {
+  constexpr size_t max_events_of_entry = 1000;
+  using Event = Json::parse_event_t;
+  Header header;
+  std::unordered_set<std::string> names;
+  std::string name;
+  size_t events = 0;
+  const auto take = [&](int depth, Event event, Json& value) {
+    if (depth == 0) {
+      if (event == Event::object_start || event == Event::object_end) return true;
+      source.fail_damaged("its header is not a JSON object");
+    }
+    if (depth == 1 && event == Event::key) {
+      name = value.get<std::string>();
+      events = 0;
+      if (!names.insert(name).second) source.fail_damaged("its header has ", quote(name), " twice");
+      return true;
+    }
+    const bool opens = event == Event::object_start || event == Event::array_start;
+    if (name == metadata_key && opens && (depth > 1 || event == Event::array_start)) {
+      source.fail_damaged("its metadata does not map strings to strings");
+    }
+    if (name != metadata_key && ++events > max_events_of_entry) {
+      source.fail_damaged(quote(name), " has more values than any tensor needs");
+    }
+    if (opens && std::cmp_greater_equal(depth, max_json_depth)) {
+      source.fail_damaged("its header is nested more than ", max_json_depth, " levels deep");
+    }
+    if (depth > 1 || opens) return true;
+    if (name == metadata_key) {
+      header.metadata = parse_metadata(source, value);
+    } else {
+      header.entries.push_back(parse_entry(source, name, value));
+    }
+    return false;
+  };
+  if (text.find('\0') != text.npos) source.fail_damaged("its header is not a JSON object");
+  try {
+    std::ignore = Json::parse(text, take);
+  } catch (const Json::exception& error) {
+    fail_json_syntax(reading, "the header of " + source.label(), error);
+  }
+  std::ranges::sort(header.entries, {}, &HeaderEntry::name);
+  return header;
 }
 
 void restore_aliases(const Source& source, StateDict& tensors) {
@@ -113,24 +158,18 @@ StateDict parse_safetensors(const Source& source) {
     source.fail("claims a header of ", header_bytes, " bytes; the limit is ",
                 with_commas(max_header_bytes), ".");
   }
-  const Json header = parse_header(source, source.slice(8, header_bytes));
+  auto [entries, metadata] = parse_header(source, source.slice(8, header_bytes));
   const std::string_view data = source.bytes().substr(8 + header_bytes);
 
   StateDict tensors;
-  std::vector<HeaderEntry> entries;
-  for (const auto& [name, value] : header.get_ref<const Json::object_t&>()) {
-    if (name == metadata_key) {
-      tensors.metadata() = parse_metadata(source, value);
-    } else {
-      entries.push_back(parse_entry(source, name, value));
-    }
-  }
+  tensors.metadata() = std::move(metadata);
   check_coverage(source, entries, static_cast<int64_t>(data.size()));
   for (auto& [name, dtype, shape, begin, end] : entries) {
     const auto storage = source.storage(data.substr(begin, end - begin), c10::elementSize(dtype));
     tensors.insert(std::move(name), view_of(storage, dtype, shape));
   }
   restore_aliases(source, tensors);
+  join_sparse_tensors(source, tensors);
   return tensors;
 }
 

@@ -28,7 +28,7 @@ std::shared_ptr<char> allocate_bytes(size_t size) {
 
 }  // namespace
 
-Source Source::open(const std::filesystem::path& path, bool map) {
+Source Source::open(const std::filesystem::path& path, bool map, size_t max_bytes) {
   // O_NONBLOCK: opening a named pipe would wait for a writer.
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) fail_to_open(path);
@@ -36,7 +36,7 @@ Source Source::open(const std::filesystem::path& path, bool map) {
   struct stat status{};
   if (fstat(descriptor, &status) != 0) fail_to_open(path);
   if (!S_ISREG(status.st_mode)) detail::fail(reading, path, " is not a regular file.");
-  const auto size = static_cast<size_t>(status.st_size);
+  const auto size = std::min(static_cast<size_t>(status.st_size), max_bytes);
 
   if (map) {
     void* address =
@@ -54,6 +54,12 @@ Source Source::open(const std::filesystem::path& path, bool map) {
     if (count == 0) break;
     if (count < 0 && errno != EINTR) fail_to_open(path);
     filled += count < 0 ? 0 : static_cast<size_t>(count);
+  }
+  struct stat after{};
+  if (fstat(descriptor, &after) == 0 &&
+      (after.st_size != status.st_size || after.st_mtim.tv_sec != status.st_mtim.tv_sec ||
+       after.st_mtim.tv_nsec != status.st_mtim.tv_nsec)) {
+    detail::fail(reading, path, " changed while it was read. Wait for its writer to finish.");
   }
   return {std::move(data), filled, concat(path)};
 }

@@ -22,7 +22,8 @@ inline constexpr std::string_view reading = "read_state_dict";
 /// Copies and tensors share the bytes, which are private to the process and writable.
 class THAW_API Source {
  public:
-  static Source open(const std::filesystem::path& path, bool map);
+  /// The first `max_bytes` of the file.
+  static Source open(const std::filesystem::path& path, bool map, size_t max_bytes = SIZE_MAX);
   static Source copy_of(std::string_view bytes, std::string label);
 
   std::string_view bytes() const { return {data_.get(), size_}; }

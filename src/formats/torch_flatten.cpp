@@ -5,6 +5,7 @@
 
 #include "formats/bounds.h"
 #include "formats/entries.h"
+#include "formats/numpy_scalar.h"
 
 namespace thaw::detail {
 namespace {
@@ -22,8 +23,10 @@ std::optional<std::string> scalar_text(const PyValue& value) {
       char digits[32];
       return std::string(digits, std::to_chars(digits, std::end(digits), value.real).ptr);
     }
-    default:
-      return std::nullopt;
+    default: {
+      const auto number = from_numpy_scalar(value);
+      return number ? scalar_text(*number) : std::nullopt;
+    }
   }
 }
 
@@ -50,7 +53,7 @@ struct Leaves {
   std::vector<Leaf> tensors;
   std::vector<Leaf> modules;
   std::vector<Leaf> objects;
-  StateDict::Metadata scalars;
+  std::map<std::string, std::string> scalars;
 };
 
 class CheckpointWalker {
@@ -96,7 +99,8 @@ class CheckpointWalker {
       for (size_t i = 0; i < value.items.size(); ++i) {
         // Lists of numbers, such as a history of losses, would flood the metadata.
         const PyValue& item = *value.items[i];
-        if (item.kind == Kind::sequence || item.kind == Kind::dict || item.kind == Kind::call) {
+        if (item.kind == Kind::sequence || item.kind == Kind::dict ||
+            (item.kind == Kind::call && !from_numpy_scalar(item))) {
           visit(join_path(name, std::to_string(i)), item, depth + 1);
         }
       }
@@ -126,6 +130,10 @@ class CheckpointWalker {
         if (pair->items.size() == 2) visit_item(name, *pair->items[0], *pair->items[1], depth);
       }
       return;
+    }
+    // A module of TorchScript or of C++, whose state is its tensors and children by name.
+    if (type.starts_with("__torch__.") && object.state != nullptr && object.state->keyed) {
+      return visit(name, *object.state, depth + 1);
     }
     spend(object.state != nullptr ? object.state->items.size() : 0, 0);
     const PyValue* parameters = object.state ? object.state->find("_parameters") : nullptr;
@@ -209,7 +217,8 @@ StateDict flatten_checkpoint(const Source& source, const Pickle& pickle,
     for (auto& leaf : leaves.tensors) names.push_back(std::move(leaf.name));
     source.fail("has no tensor under ", quote(path), ".", suggest(path, leading_paths(names)));
   }
-  tensors.metadata() = std::move(leaves.scalars);
+  tensors.metadata() = leaves.scalars;
+  tensors.metadata().withheld = std::move(leaves.scalars);
   return tensors;
 }
 

@@ -1,4 +1,5 @@
-// The two containers that torch.save puts around a pickle and its storages.
+// The two containers that torch.save puts around a pickle and its storages. torch.jit.save and
+// C++'s torch::save use the first too, and add code, which is not read.
 #include <algorithm>
 
 #include "formats/parsers.h"
@@ -21,10 +22,6 @@ StateDict parse_zip_form(const Source& source, const std::optional<std::string>&
                 "weights file, unpack it first.");
   }
   const std::string folder(data->first.substr(0, data->first.find('/') + 1));
-  if (entries.contains(folder + "constants.pkl")) {
-    source.fail("is a TorchScript archive, as torch.jit.save and C++'s torch::save write. Open it ",
-                "with torch::jit::load, and take its weights with thaw::state_dict.");
-  }
   const std::string storage_folder = folder + "data/";
   StorageTable storages;
   for (const auto& [name, entry] : entries) {

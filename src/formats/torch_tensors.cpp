@@ -1,7 +1,11 @@
 #include "formats/torch_tensors.h"
 
+#include <ATen/ops/empty.h>
+
+#include "core/paths.h"
 #include "formats/bounds.h"
 #include "formats/dtypes.h"
+#include "formats/sparse.h"
 
 namespace thaw::detail {
 namespace {
@@ -95,6 +99,7 @@ at::Tensor TensorRebuilder::rebuild(const PyValue& call, std::string_view name) 
         maker == "_rebuild_tensor_v3") {
       return rebuild_view(items, maker.ends_with('3'), name);
     }
+    if (maker == "_rebuild_sparse_tensor" && items.size() == 2) return rebuild_sparse(items, name);
     if (maker.starts_with("_rebuild_from_type") && items.size() >= 3) {
       function = items[0];
       arguments = items[2];
@@ -107,8 +112,31 @@ at::Tensor TensorRebuilder::rebuild(const PyValue& call, std::string_view name) 
       break;
     }
   }
-  source_.fail("has ", quote(name), " as a sparse, quantised, meta or other special tensor (made ",
-               "by ", quote(function->global_name()), "). Save it as a dense tensor.");
+  // The rest of the file is of use to a load that excludes this one.
+  log(LogLevel::warning, source_.label(), " has ", quote(name), " as a quantised, meta or other ",
+      "special tensor (made by ", quote(function->global_name()), "), whose values were not read.");
+  return at::empty({0}, at::kMeta);
+}
+
+at::Tensor TensorRebuilder::rebuild_sparse(const std::vector<const PyValue*>& arguments,
+                                           std::string_view name) {
+  // _get_layout("torch.sparse_coo"), (indices..., values, shape, [is_coalesced])
+  const PyValue& layout = *arguments[0];
+  SparseParts parts;
+  if (layout.kind == PyValue::Kind::call && !layout.arguments->items.empty()) {
+    parts.layout = last_segment(layout.arguments->items[0]->text);
+  }
+  for (const PyValue* item : arguments[1]->items) {
+    if (is_tensor_call(*item) && parts.tensors.size() < 3) {
+      parts.tensors.push_back(
+          rebuild_view(item->arguments->items, item->target->text.ends_with('3'), name));
+    } else if (auto shape = as_sizes(*item)) {
+      parts.shape = std::move(*shape);
+    } else {
+      parts.is_coalesced = item->integer != 0;
+    }
+  }
+  return from_parts(source_, name, parts);
 }
 
 at::Tensor TensorRebuilder::rebuild_view(const std::vector<const PyValue*>& arguments,

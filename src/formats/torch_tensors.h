@@ -35,10 +35,12 @@ class TensorRebuilder {
   TensorRebuilder(const Source& source, const StorageTable& table)
       : source_(source), table_(table) {}
 
-  /// `name` is for errors. The view is checked against its storage.
+  /// `name` is for errors. The view is checked against its storage. A tensor that is neither
+  /// dense nor sparse becomes an empty meta tensor, with a warning.
   at::Tensor rebuild(const PyValue& call, std::string_view name);
 
  private:
+  at::Tensor rebuild_sparse(const std::vector<const PyValue*>& arguments, std::string_view name);
   at::Tensor rebuild_view(const std::vector<const PyValue*>& arguments, bool has_dtype,
                           std::string_view name);
   c10::Storage storage(const StorageId& id, at::ScalarType dtype, std::string_view name);

@@ -1,5 +1,7 @@
 #include "formats/zip.h"
 
+#include <zlib.h>
+
 namespace thaw::detail {
 namespace {
 
@@ -76,7 +78,14 @@ std::map<std::string_view, ZipEntry> read_zip_directory(const Source& source) {
     unclaimed -= stored_size;
     const uint64_t start = header + local_header_bytes + u16(header + 26) + u16(header + 28);
     const bool plain = (u16(record + 8) & 1) == 0 && u16(record + 10) == 0;
-    if (!entries.emplace(name, ZipEntry{source.slice(start, stored_size), plain}).second) {
+    const std::string_view bytes = source.slice(start, stored_size);
+    // torch.save writes 0 where it was told to compute no checksums.
+    if (const uint64_t crc = u32(record + 16);
+        plain && crc != 0 &&
+        crc != crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size())) {
+      source.fail_damaged("the zip entry ", quote(name), " does not match its CRC checksum");
+    }
+    if (!entries.emplace(name, ZipEntry{bytes, plain}).second) {
       source.fail_damaged("it has the zip entry ", quote(name), " twice");
     }
     record = extra_end + u16(record + 32);

@@ -14,7 +14,7 @@ struct ZipEntry {
   bool plain;
 };
 
-/// The entries by name. Names and bytes point into `source`.
+/// The entries by name, checked against their CRCs. Names and bytes point into `source`.
 std::map<std::string_view, ZipEntry> read_zip_directory(const Source& source);
 
 }  // namespace thaw::detail

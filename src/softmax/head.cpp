@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/custom_function.h>
+#include <torch/serialize/archive.h>
 
 #include <thaw/core/device.h>
 #include <thaw/softmax/head.h>
@@ -144,6 +145,17 @@ void SoftmaxHeadImpl::before_load(StateDict& weights) const {
   } else {
     weights.insert("temperature", temperature_);
   }
+}
+
+void SoftmaxHeadImpl::load(torch::serialize::InputArchive& archive) {
+  at::Tensor saved;
+  if (archive.try_read("temperature", saved)) {
+    detail::checked_temperature("SoftmaxHead::load", saved);
+    Module::load(archive);
+    return;
+  }
+  archive.read("weight", weight);
+  if (bias.defined()) archive.read("bias", bias);
 }
 
 void SoftmaxHeadImpl::pretty_print(std::ostream& stream) const {

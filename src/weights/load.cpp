@@ -3,15 +3,18 @@
 #include <ATen/core/grad_mode.h>
 
 #include <thaw/core/tree.h>
+#include <thaw/formats/read.h>
 #include <thaw/weights/load.h>
 
 #include "core/messages.h"
 #include "core/paths.h"
 #include "core/selection.h"
 #include "formats/entries.h"
+#include "formats/sparse.h"
 #include "weights/hook_runner.h"
 #include "weights/names.h"
 #include "weights/plan.h"
+#include "weights/prepare.h"
 
 namespace thaw {
 namespace {
@@ -57,13 +60,19 @@ void check_fit(const detail::LoadPlan& plan, const StateDict& weights, const Sta
     }
     if (plan.problems.size() > shown)
       cause += concat("; and ", plan.problems.size() - shown, " more");
-    throw LoadError(cause + ". To load the rest, name these in `exclude`.", plan.report);
+    throw LoadError(cause + ".", plan.report);
   }
   if (plan.report.loaded.empty() && !(weights.empty() && targets.empty())) {
     throw LoadError(concat("no name matches. The weights have ", quote_list(weights.names(), 3),
-                           "; the model has ", quote_list(targets.names(), 3), ".",
-                           detail::advise_on_names(weights, targets)),
-                    plan.report);
+                           "; the model has ", quote_list(targets.names(), 3), "."),
+                    plan.report, detail::advise_on_names(weights, targets));
+  }
+  if (plan.is_self_copy) {
+    throw LoadError(
+        "the weights are the model's own memory, so nothing would be copied. state_dict(model) "
+        "follows the model as it trains: take a snapshot with StateDict::clone, as in "
+        "state_dict(model).clone().",
+        plan.report);
   }
 }
 
@@ -74,15 +83,58 @@ std::string describe_leftovers(const LoadReport& report) {
   return text;
 }
 
-void check_complete(const LoadReport& report, const LoadOptions& options) {
-  if (!options.strict || (report.missing.empty() && report.unexpected.empty())) return;
-  throw LoadError("the weights do not match the model" + describe_leftovers(report) +
-                      ". To load those that do, pass {.strict = false}.",
-                  report);
+/// Going on regardless is advised only where every layer would then be as it was saved.
+std::string advise_on_leftovers(const LoadReport& report) {
+  if (!report.missing.empty()) {
+    return report.unexpected.empty() ? "" : "If these are the same tensors, give `renames`.";
+  }
+  std::set<std::string_view> layers;
+  for (const auto& name : report.loaded) layers.insert(detail::parent_path(name));
+  for (std::string_view path : report.unexpected) {
+    while (!(path = detail::parent_path(path)).empty()) {
+      if (layers.contains(path)) return "";
+    }
+  }
+  if (layers.contains("")) return "";
+  return "The model is complete without them: to pass them over, name them in `exclude`.";
+}
+
+void check_complete(const LoadReport& report, bool strict) {
+  if (!strict || (report.missing.empty() && report.unexpected.empty())) return;
+  throw LoadError("the weights do not match the model" + describe_leftovers(report) + ".", report,
+                  advise_on_leftovers(report));
 }
 
 void copy_all(const std::vector<detail::TensorCopy>& copies) {
-  for (const auto& [target, source] : copies) target.copy_(source);
+  const at::NoGradGuard no_grad;
+  for (const auto& [target, source] : copies) {
+    if (detail::is_sparse(target)) {  // It may have another number of entries.
+      target.zero_();
+      target.resize_as_sparse_(source.to(target.device(), target.scalar_type()));
+    }
+    target.copy_(source);
+  }
+}
+
+/// These hooks see the new values, yet may throw or decide whether a strict load fails.
+void copy_under_hooks(const ModuleRef& model, const StateDict& targets, detail::LoadPlan& plan,
+                      bool strict) {
+  const at::NoGradGuard no_grad;
+  std::vector<detail::TensorCopy> undo;
+  std::set<detail::ViewIdentity> seen;
+  for (const auto& [_, target] : targets) {
+    if (!detail::is_writable(target) || !seen.emplace(target).second) continue;
+    const auto on_cpu = target.options().device(at::kCPU);
+    undo.push_back({target, target.to(on_cpu, /*non_blocking=*/false, /*copy=*/true)});
+  }
+  try {
+    copy_all(plan.copies);
+    detail::run_after_load(model, plan.report);
+    check_complete(plan.report, strict);
+  } catch (...) {
+    copy_all(undo);
+    throw;
+  }
 }
 
 }  // namespace
@@ -95,8 +147,9 @@ std::string LoadReport::summary() const {
   return text;
 }
 
-LoadError::LoadError(std::string_view cause, LoadReport report)
-    : Error(detail::loading, cause), report_(std::make_shared<LoadReport>(std::move(report))) {}
+LoadError::LoadError(std::string_view cause, LoadReport report, std::string_view advice)
+    : Error(detail::loading, cause, advice),
+      report_(std::make_shared<LoadReport>(std::move(report))) {}
 
 StateDict state_dict(const ModuleRef& model) {
   StateDict tensors;
@@ -104,40 +157,39 @@ StateDict state_dict(const ModuleRef& model) {
   return tensors;
 }
 
-LoadReport load_state_dict(const ModuleRef& model, const StateDict& weights,
-                           const LoadOptions& options) {
+std::function<LoadReport()> detail::prepare_weights(const ModuleRef& model,
+                                                    const StateDict& weights,
+                                                    const LoadOptions& options) {
   const at::NoGradGuard no_grad;
   StateDict targets = model_tensors(model);
-  const StateDict given = detail::translate_names(weights, targets, options);
+  const StateDict given = translate_names(weights, targets, options);
   StateDict edited = without_excluded(given, targets, options.exclude);
-  detail::run_before_load(model, edited);
+  run_before_load(model, edited);
   targets = model_tensors(model);  // A hook may have resized or added to its module.
 
-  detail::LoadPlan plan = detail::plan_load(targets, edited, given, options);
+  LoadPlan plan = plan_load(targets, named_parameters(model), edited, given, options);
   check_fit(plan, edited, targets);
-  if (!detail::has_after_load_hooks(model)) {
-    check_complete(plan.report, options);
-    copy_all(plan.copies);
-    return std::move(plan.report);
+  if (has_after_load_hooks(model)) {
+    return [=, strict = options.strict]() mutable {
+      copy_under_hooks(model, targets, plan, strict);
+      return plan.report;
+    };
   }
+  check_complete(plan.report, options.strict);
+  return [plan = std::move(plan)] {
+    copy_all(plan.copies);
+    return plan.report;
+  };
+}
 
-  // These hooks see the new values, yet may throw or decide whether a strict load fails.
-  std::vector<detail::TensorCopy> undo;
-  std::set<detail::ViewIdentity> seen;
-  for (const auto& [_, target] : targets) {
-    if (!detail::is_writable(target) || !seen.emplace(target).second) continue;
-    const auto on_cpu = target.options().device(at::kCPU);
-    undo.push_back({target, target.to(on_cpu, /*non_blocking=*/false, /*copy=*/true)});
-  }
-  try {
-    copy_all(plan.copies);
-    detail::run_after_load(model, plan.report);
-    check_complete(plan.report, options);
-  } catch (...) {
-    copy_all(undo);
-    throw;
-  }
-  return std::move(plan.report);
+LoadReport load_state_dict(const ModuleRef& model, const StateDict& weights,
+                           const LoadOptions& options) {
+  return detail::prepare_weights(model, weights, options)();
+}
+
+LoadReport load_weights(const ModuleRef& model, const std::filesystem::path& path,
+                        const LoadOptions& options) {
+  return load_state_dict(model, read_state_dict(path, {.device = at::kCPU, .map = true}), options);
 }
 
 }  // namespace thaw

@@ -6,6 +6,7 @@
 
 #include "core/messages.h"
 #include "formats/entries.h"
+#include "weights/reparametrization.h"
 
 namespace thaw::detail {
 namespace {
@@ -14,6 +15,10 @@ using Segments = std::span<const std::string_view>;
 
 /// What DataParallel, torch.compile and the task models of transformers put around a model.
 constexpr std::string_view wrapper_names[] = {"module", "_orig_mod", "bert", "roberta"};
+
+/// What those two, FSDP and activation checkpointing put around any module.
+constexpr std::string_view inner_wrapper_names[] = {"module", "_orig_mod", "_fsdp_wrapped_module",
+                                                    "_checkpoint_wrapped_module"};
 
 /// `names` holds a new name for each entry.
 StateDict with_names(const StateDict& weights, const std::vector<std::string>& names) {
@@ -140,13 +145,38 @@ std::string_view without_wrappers(std::string_view name, std::string_view path) 
   return relative_path(name, path);
 }
 
-/// Tries each way to drop wrappers and add the model's own, and keeps the one that matches the most
-/// tensors, then the most modules. With equal scores it changes the least.
-StateDict adapt_wrappers(const StateDict& weights, const StateDict& targets) {
+/// The paths of the model's tensors, and of the modules above them.
+std::set<std::string> all_paths(const StateDict& targets) {
   std::set<std::string> paths;
   for (const auto& [name, _] : targets) {
     for (std::string_view path = name; !path.empty(); path = parent_path(path)) paths.emplace(path);
   }
+  return paths;
+}
+
+/// Drops each wrapper inside a module of the model that has no child of that name.
+StateDict without_inner_wrappers(const StateDict& weights, const StateDict& targets) {
+  const auto paths = all_paths(targets);
+  auto names = weights.names();
+  for (auto& name : names) {
+    std::string path;
+    for (const auto segment : split(parent_path(name))) {
+      std::string child = join_path(path, segment);
+      const bool wraps = std::ranges::count(inner_wrapper_names, segment) > 0 &&
+                         (path.empty() || paths.contains(path)) && !paths.contains(child);
+      if (!wraps) path = std::move(child);
+    }
+    std::string plain = join_path(path, last_segment(name));
+    if (paths.contains(path) || targets.contains(plain)) name = std::move(plain);
+  }
+  const bool distinct = std::set(names.begin(), names.end()).size() == names.size();
+  return distinct ? with_names(weights, names) : weights;
+}
+
+/// Tries each way to drop wrappers and add the model's own, and keeps the one that matches the most
+/// tensors, then the most modules. With equal scores it changes the least.
+StateDict adapt_wrappers(const StateDict& weights, const StateDict& targets) {
+  const auto paths = all_paths(targets);
   const auto has_place = [&](std::string_view parent, std::string_view name) {
     return paths.contains(join_path(parent, first_segment(name)));
   };
@@ -198,7 +228,8 @@ StateDict translate_names(const StateDict& weights, const StateDict& targets,
   }
   result = apply_renames(result, options.renames);
   if (options.adapt_names) {
-    result = adapt_wrappers(result, targets);
+    result = without_inner_wrappers(adapt_wrappers(result, targets), targets);
+    multiply_out_weights(result, targets);
     adapt_norm_names(result, targets);
   }
   return result;
@@ -218,10 +249,10 @@ std::string advise_on_names(const StateDict& weights, const StateDict& targets) 
     return "";
   };
   if (const auto prefix = path_to(weights, targets); !prefix.empty()) {
-    return " Try {.prefix = " + quote(prefix) + "}.";
+    return "Try {.prefix = " + quote(prefix) + "}.";
   }
   if (const auto module = path_to(targets, weights); !module.empty()) {
-    return " Try loading them into the submodule " + quote(module) + ".";
+    return "Try loading them into the submodule " + quote(module) + ".";
   }
   return "";
 }

@@ -16,8 +16,8 @@ StateDict translate_names(const StateDict& weights, const StateDict& targets,
 /// A buffer that only some versions of PyTorch and transformers save.
 bool is_optional_buffer(std::string_view name);
 
-/// For weights of which no name matches: a sentence, with its leading space, on the option that
-/// would help. Empty if none is found.
+/// For weights of which no name matches: a sentence on the option that would help.
+/// Empty if none is found.
 std::string advise_on_names(const StateDict& weights, const StateDict& targets);
 
 }  // namespace thaw::detail

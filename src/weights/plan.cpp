@@ -8,6 +8,8 @@
 
 #include "core/messages.h"
 #include "formats/entries.h"
+#include "formats/sparse.h"
+#include "weights/casts.h"
 #include "weights/names.h"
 
 namespace thaw::detail {
@@ -27,24 +29,21 @@ bool is_dense(const at::Tensor& tensor) {
 std::string find_problem(const at::Tensor& target, const at::Tensor& source) {
   if (!source.defined() || source.is_meta()) return "holds no data in the weights";
   if (target.is_meta()) return "has no memory in the model, where it is a meta tensor";
-  if (!is_dense(source) || !is_dense(target)) return "is not a dense tensor";
+  if (is_sparse(target) && source.layout() != target.layout()) {
+    return concat("is ", source.layout(), " in the weights but ", target.layout(), " in the model");
+  }
+  if (!is_sparse(target) && (!is_dense(source) || !is_dense(target)))
+    return "is not a dense tensor";
   // PyTorch before 0.4 saved a scalar as a vector of one.
   const bool old_scalar = target.dim() == 0 && source.dim() == 1 && source.numel() == 1;
   if (source.sizes() != target.sizes() && !old_scalar) {
     return concat("has the shape ", source.sizes(), " in the weights but ", target.sizes(),
                   " in the model");
   }
-  const auto rank = [](const at::Tensor& tensor) {
-    return tensor.is_complex() ? 2 : static_cast<int>(tensor.is_floating_point());
-  };
-  if (rank(source) > rank(target)) {
-    return concat("is ", source.scalar_type(), " in the weights but ", target.scalar_type(),
-                  " in the model");
-  }
   if (target.is_inference() && !c10::InferenceMode::is_enabled()) {
     return "was made in inference mode, and can be loaded only there";
   }
-  if (at::has_internal_overlap(target) == at::MemOverlap::Yes) {
+  if (is_dense(target) && at::has_internal_overlap(target) == at::MemOverlap::Yes) {
     return "is an expanded tensor in the model, which cannot be written to";
   }
   return "";
@@ -54,7 +53,7 @@ std::string find_problem(const at::Tensor& target, const at::Tensor& source) {
 bool load_alike(const at::Tensor& target, const at::Tensor& first, const at::Tensor& second) {
   if (ViewIdentity(first) == ViewIdentity(second) || target.numel() == 0) return true;
   const auto bits = [&](const at::Tensor& source) {
-    const at::Tensor value = source.to(at::kCPU, target.scalar_type());
+    const at::Tensor value = source.to_dense().to(at::kCPU, target.scalar_type());
     return value.resolve_conj()
         .resolve_neg()
         .contiguous()
@@ -64,16 +63,27 @@ bool load_alike(const at::Tensor& target, const at::Tensor& first, const at::Ten
   return bits(first).equal(bits(second));
 }
 
+/// The tensor that holds the values.
+at::Tensor dense_part(const at::Tensor& tensor) {
+  return is_sparse(tensor) ? parts_of(tensor).tensors.back() : tensor;
+}
+
 /// Weights taken from the model itself, say with two layers swapped, must not be overwritten before
 /// they are read.
-void detach_from_targets(std::vector<TensorCopy>& copies) {
-  std::erase_if(copies, [](const auto& copy) {
-    return ViewIdentity(copy.source) == ViewIdentity(copy.target);
-  });
+void detach_from_targets(LoadPlan& plan) {
+  auto& copies = plan.copies;
+  const auto is_own = [](const TensorCopy& copy) {
+    return ViewIdentity(dense_part(copy.source)) == ViewIdentity(dense_part(copy.target));
+  };
+  plan.is_self_copy =
+      std::erase_if(copies, is_own) > 0 && std::ranges::all_of(copies, [](const auto& copy) {
+        return dense_part(copy.target).numel() == 0 && dense_part(copy.source).numel() == 0;
+      });
   std::set<const void*> written;
-  for (const auto& copy : copies) written.insert(copy.target.storage().data());
+  for (const auto& copy : copies) written.insert(dense_part(copy.target).storage().data());
   for (auto& copy : copies) {
-    if (written.contains(copy.source.storage().data())) copy.source = copy.source.clone();
+    if (written.contains(dense_part(copy.source).storage().data()))
+      copy.source = copy.source.clone();
   }
 }
 
@@ -81,8 +91,8 @@ void detach_from_targets(std::vector<TensorCopy>& copies) {
 
 bool is_writable(const at::Tensor& target) { return find_problem(target, target).empty(); }
 
-LoadPlan plan_load(const StateDict& targets, const StateDict& weights, const StateDict& given,
-                   const LoadOptions& options) {
+LoadPlan plan_load(const StateDict& targets, const StateDict& parameters, const StateDict& weights,
+                   const StateDict& given, const LoadOptions& options) {
   const auto is_excluded = [&](const std::string& name) {
     return options.exclude && options.exclude->covers(name);
   };
@@ -107,6 +117,13 @@ LoadPlan plan_load(const StateDict& targets, const StateDict& weights, const Sta
       continue;
     }
     std::string problem = find_problem(target, *source);
+    if (problem.empty()) {
+      const bool is_scaled =
+          weights.contains(name + "_scale") || weights.contains(name + "_scale_inv");
+      problem =
+          find_cast_problem(dense_part(*source), target.scalar_type(),
+                            {.is_parameter = parameters.contains(name), .is_scaled = is_scaled});
+    }
     if (problem.empty()) {
       const at::Tensor value = target.dim() == 0 ? source->squeeze() : *source;
       const auto& first =
@@ -142,7 +159,7 @@ LoadPlan plan_load(const StateDict& targets, const StateDict& weights, const Sta
     if (targets.contains(name) || is_excluded(name)) continue;
     (may_be_absent(name) ? report.skipped : report.unexpected).push_back(name);
   }
-  detach_from_targets(plan.copies);
+  detach_from_targets(plan);
   return plan;
 }
 

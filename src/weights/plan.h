@@ -19,13 +19,15 @@ struct LoadPlan {
   LoadReport report;
   /// A clause for each name in report.mismatched.
   std::vector<std::string> problems;
+  /// Whether all that was found is the very tensors that it would be copied into.
+  bool is_self_copy = false;
 };
 
 /// Whether a load may copy into `target`.
 bool is_writable(const at::Tensor& target);
 
-/// `weights` are what the hooks made of `given`.
-LoadPlan plan_load(const StateDict& targets, const StateDict& weights, const StateDict& given,
-                   const LoadOptions& options);
+/// `parameters` are among the `targets`. `weights` are what the hooks made of `given`.
+LoadPlan plan_load(const StateDict& targets, const StateDict& parameters, const StateDict& weights,
+                   const StateDict& given, const LoadOptions& options);
 
 }  // namespace thaw::detail

@@ -47,15 +47,12 @@ TEST_CASE("files that are not weights are named, with what to do") {
   CHECK_FAILS(read_from_bytes("```json\n{}\n```"), "is neither");
   CHECK_FAILS(read_sample("whole_model.pt"), "whole pickled model");
   CHECK_FAILS(read_sample("whole_model_legacy.pt"), "whole pickled model under \"model\"");
-  CHECK_FAILS(read_sample("script.pt"), "TorchScript archive");
   CHECK_FAILS(read_sample("plain.pkl"), "is a plain pickle");
   CHECK_FAILS(read_sample("arrays.npz"), "without data.pkl");
   CHECK_FAILS(read_sample("deflated.pt"), "with compression");
   CHECK_FAILS(read_sample("absent.pt"), "No such file");
 
   const TempDir folder;
-  torch::save(torch::nn::Linear(1, 1), (folder / "cpp.pt").string());
-  CHECK_FAILS(read_state_dict(folder / "cpp.pt"), "torch::jit::load");
   REQUIRE(mkfifo((folder / "pipe").c_str(), 0600) == 0);
   CHECK_FAILS(read_state_dict(folder / "pipe"), "not a regular file");
 }

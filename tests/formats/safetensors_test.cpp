@@ -42,7 +42,7 @@ TEST_CASE("tensors of any layout round-trip") {
   const TempDir folder;
   write_safetensors(folder / "new/w.safetensors", tensors);
   check_same_tensors(read_state_dict(folder / "new/w.safetensors"), tensors);
-  check_same_tensors(read_state_dict(folder / "new/w.safetensors", {.map = false}), tensors);
+  check_same_tensors(read_state_dict(folder / "new/w.safetensors", {.map = true}), tensors);
 
   write_safetensors(folder / "none", {});
   CHECK(read_state_dict(folder / "none").empty());
@@ -92,7 +92,7 @@ TEST_CASE("saving over the file that tensors were mapped from leaves both whole"
   const auto path = folder / "model.safetensors";
   const WriteOptions options{.max_shard_bytes = GENERATE(0, 800)};
   write_safetensors(path, four_layers(1), options);
-  const StateDict old = read_state_dict(path);
+  const StateDict old = read_state_dict(path, {.map = true});
   write_safetensors(path, old, options);
   check_same_tensors(read_state_dict(path), four_layers(1));
   write_safetensors(path, four_layers(9), options);
@@ -103,17 +103,18 @@ TEST_CASE("saving over the file that tensors were mapped from leaves both whole"
 TEST_CASE("a tensor outlives its state dict and its file, and writing to it spares the file") {
   const TempDir folder;
   write_safetensors(folder / "w", four_layers(1));
-  const at::Tensor tensor = read_state_dict(folder / "w").at("layer.0");
+  const at::Tensor tensor =
+      read_state_dict(folder / "w", {.map = GENERATE(false, true)}).at("layer.0");
   tensor.add_(1);
   check_same_tensors(read_state_dict(folder / "w"), four_layers(1));
   std::filesystem::remove(folder / "w");
   CHECK_SAME(tensor, torch::full({100}, 2.0));
 }
 
-TEST_CASE("tensors read without a mapping survive a file that is overwritten in place") {
+TEST_CASE("tensors survive a file that is overwritten in place") {
   const TempDir folder;
   write_safetensors(folder / "w", four_layers(1));
-  const StateDict read = read_state_dict(folder / "w", {.map = false});
+  const StateDict read = read_state_dict(folder / "w");
   folder.write("w", "gone");
   check_same_tensors(read, four_layers(1));
 }
@@ -204,7 +205,7 @@ TEST_CASE("a broken safetensors file is refused with the cause") {
   CHECK_FAILS(read(a, 3), "is cut off");
   CHECK_FAILS(read(a, 5), "1 trailing bytes");
   CHECK_FAILS(read(a + "," + a, 4), "\"a\" twice");
-  CHECK_FAILS(read(a + ",", 4), "not a JSON object");
+  CHECK_FAILS(read(a + ",", 4), "not valid JSON");
   CHECK_FAILS(read("\"a\":", 0), "not valid JSON");
   CHECK_FAILS(read(a + "," + entry("b", "4", "3,7"), 7), "\"b\" overlaps");
   CHECK_FAILS(read(a + "," + entry("b", "4", "5,9"), 9), "gap before \"b\"");

@@ -84,7 +84,7 @@ TEST_CASE("a checkpoint's numbers and strings are metadata, and key picks any pa
   check_same_tensors(read_sample(name, {.key = "optimizer.state.0"}),
                      read_sample("moments.safetensors"));
   CHECK_FAILS(read_sample(name, {.key = "optimiser"}), "Did you mean \"optimizer\"");
-  CHECK_FAILS(read_sample(name, {.key = ""}), "\"sparse\" as a sparse");
+  CHECK_SAME(read_sample(name, {.key = "sparse"}).at("").to_dense(), torch::eye(2));
 }
 
 TEST_CASE("bare tensors, lists and a ParameterDict are named by their place") {

@@ -14,7 +14,7 @@ using detail::Source;
 /// libtorch is not instrumented, so a view that strays would go unseen there.
 void check_views(const StateDict& tensors) {
   for (const auto& [_, tensor] : tensors) {
-    if (tensor.numel() == 0) continue;
+    if (tensor.numel() == 0 || tensor.layout() != at::kStrided) continue;
     int64_t last = tensor.storage_offset();
     for (int64_t i = 0; i < tensor.dim(); ++i) {
       require(tensor.stride(i) >= 0, "strides are not negative");

@@ -18,6 +18,7 @@ import torch
 from huggingface_hub import save_torch_state_dict
 from safetensors.torch import save_file
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 
 OUT = Path(__file__).parent.parent / "fixtures" / "weights_files"
 CLASSIC_DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64"
@@ -162,6 +163,54 @@ def write_other_objects():
     (OUT / "arrays.npz").write_bytes(buffer.getvalue())
 
 
+def write_private_values():
+    values = {
+        "home": "/home/alice/runs",
+        "api_key": "hunter2",
+        "loss": np.float64(0.25),
+        "rate": np.float32(-1.5),
+        "half": np.float16(2),
+        "step": np.int64(-200),
+        "count": np.uint8(200),
+        "done": np.bool_(True),
+    }
+    checkpoint = {"state_dict": {"w": torch.ones(2)}, "epoch": 3, "hyper_parameters": values}
+    for protocol in (2, 4):
+        save(checkpoint, f"private_{protocol}.pt", pickle_protocol=protocol)
+
+
+def write_special_tensors():
+    dense = torch.tensor([[0.0, 2.0], [3.0, 0.0]])
+    with warnings.catch_warnings(action="ignore"):
+        tensors = {
+            "weight": dense,
+            "coo": dense.to_sparse(),
+            "csr": dense.to_sparse_csr(),
+            "csc": dense.to_sparse_csc(),
+            "meta": torch.empty(2, device="meta"),
+        }
+    save(tensors, "special.pt")
+    torch.serialization.set_crc32_options(False)
+    save({"weight": dense}, "no_crc.pt")
+    torch.serialization.set_crc32_options(True)
+
+
+def write_reparametrized():
+    layers = [nn.Linear(3, 2) for _ in range(5)]
+    with warnings.catch_warnings(action="ignore"):
+        nn.utils.weight_norm(layers[0])
+    parametrizations.weight_norm(layers[1], dim=1)
+    parametrizations.weight_norm(layers[2], dim=None)
+    prune.l1_unstructured(layers[3], "weight", 0.5)
+    model = nn.Sequential(*layers[:4], torch.compile(layers[4]))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.normal_()
+    x = torch.randn(4, 3)
+    save_expected({"x": x} | {str(i): layer(x) for i, layer in enumerate(layers)}, "reparametrized")
+    save(model.state_dict(), "reparametrized.pt")
+
+
 if __name__ == "__main__":
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir(parents=True)
@@ -169,3 +218,6 @@ if __name__ == "__main__":
     write_kinds_of_tensor()
     write_model_files()
     write_other_objects()
+    write_private_values()
+    write_special_tensors()
+    write_reparametrized()

@@ -1,5 +1,6 @@
 #include <thaw/formats/read.h>
 #include <thaw/formats/safetensors.h>
+#include <thaw/softmax/head.h>
 
 #include "weights/models.h"
 
@@ -122,10 +123,113 @@ TEST_CASE("any name of a tied tensor loads it, and unequal values are an error")
 TEST_CASE("a model's own tensors can be loaded into other places of it") {
   const Parent model = classifier(4);
   const StateDict before = snapshot(model);
-  CHECK(load_state_dict(model, state_dict(model)).loaded.size() == 4);
   load_state_dict(model, state_dict(model), {.renames = {{"body", "head"}, {"head", "body"}}});
   CHECK(holds(model, {{"head.weight", before.at("body.weight")},
                       {"body.weight", before.at("head.weight")}}));
+}
+
+TEST_CASE("a state dict that follows the model is no snapshot, and a clone is one") {
+  Parent model = classifier();
+  model.register_buffer("graph", torch::eye(2).to_sparse());
+  model.register_buffer("empty", torch::zeros({0}));
+  const StateDict alias = state_dict(model);
+  const StateDict best = alias.clone();
+  get_parameter(model, "head.bias").detach().add_(1);
+  CHECK_FAILS(load_state_dict(model, alias), "StateDict::clone");
+  load_state_dict(model, best);
+  CHECK_SAME(get_parameter(model, "head.bias"), best.at("head.bias"));
+  CHECK_FALSE(best.at("head.bias").is_alias_of(alias.at("head.bias")));
+
+  const StateDict tied = state_dict(TiedModel()).clone();
+  CHECK(tied.at("head").is_same(tied.at("table")));
+}
+
+TEST_CASE("a cast may round a weight, but not change it") {
+  torch::nn::Module model;
+  model.register_parameter("half", torch::zeros({2}, torch::kHalf));
+  model.register_parameter("single", torch::zeros({2}));
+  model.register_buffer("mask", torch::zeros({2}));
+  model.register_buffer("count", torch::zeros({2}, torch::kChar));
+  const auto load = [&](const std::string& name, const at::Tensor& value) {
+    return load_state_dict(model, {{name, value}}, {.strict = false}).loaded;
+  };
+  CHECK_FAILS(load("half", torch::tensor({1e5, 1.0})),
+              "holds 100000, which the model's Half cannot");
+  CHECK_FAILS(load("half", torch::tensor({-1e5F, NAN})), "holds -100000");
+  CHECK_FAILS(load("half", torch::tensor({1e6, 1.0}).to(torch::kBFloat16)), "cannot hold");
+  CHECK_FAILS(load("single", torch::full({2}, 1e300, torch::kDouble)), "cannot hold");
+  CHECK_FAILS(load("count", torch::tensor({300, 1})), "holds 300");
+  for (const auto dtype : {torch::kChar, torch::kByte, torch::kBool, torch::kInt}) {
+    CHECK_FAILS(load("single", torch::ones({2}, dtype)), "quantised");
+  }
+  const StateDict scaled{{"single", torch::ones({2}).to(torch::kFloat8_e4m3fn)},
+                         {"single_scale", torch::ones({})}};
+  CHECK_FAILS(load_state_dict(model, scaled, {.strict = false}), "quantised");
+
+  CHECK(load("half", torch::tensor({65504.0F, -INFINITY})).size() == 1);
+  CHECK(load("half", torch::tensor({1e-9, 0.1})).size() == 1);
+  CHECK(load("mask", torch::ones({2}, torch::kBool)).size() == 1);
+  CHECK(load("count", torch::tensor({-128, 127})).size() == 1);
+}
+
+TEST_CASE("weight_norm, pruning and a compiled submodule load as the layers that they stand for") {
+  torch::nn::ModuleList model;
+  for (int i = 0; i < 5; ++i) model->push_back(torch::nn::Linear(3, 2));
+  const auto path = fixture("weights_files/reparametrized.pt");
+  CHECK(load_weights(model, path).loaded.size() == 10);
+  const StateDict expected = read_state_dict(fixture("weights_files/reparametrized.safetensors"));
+  for (size_t i = 0; i < 5; ++i) {
+    CHECK_CLOSE(model->at<torch::nn::LinearImpl>(i).forward(expected.at("x")),
+                expected.at(std::to_string(i)), 1e-6);
+  }
+  CHECK_FAILS(load_weights(model, path, {.adapt_names = false}), "\"0.weight_g\"");
+}
+
+TEST_CASE("no error advises what would leave a layer unloaded") {
+  const Parent model = classifier();
+  const auto message = [&](const std::function<void(StateDict&)>& edit) {
+    StateDict weights = snapshot(classifier());
+    edit(weights);
+    try {
+      load_state_dict(model, weights);
+    } catch (const LoadError& error) {
+      return std::string(error.what());
+    }
+    return std::string("strict");
+  };
+  const auto advises = [&](const std::function<void(StateDict&)>& edit) {
+    const std::string text = message(edit);
+    return text.find("strict") != text.npos || text.find("exclude") != text.npos;
+  };
+  CHECK_FALSE(advises([](auto& w) { w.rename("body.weight", "body.weight_orig"); }));
+  CHECK_FALSE(advises([](auto& w) { w.erase("body.weight"); }));
+  CHECK_FALSE(advises([](auto& w) { w.set("body.bias", torch::ones({9})); }));
+  CHECK_FALSE(advises([](auto& w) { w.set("body.lora_A.weight", torch::ones({9})); }));
+  CHECK_THAT(message([](auto& w) { w.set("decoder.weight", torch::ones({9})); }),
+             ContainsSubstring("`exclude`"));
+}
+
+TEST_CASE("tensors that are excluded may be of any kind") {
+  const LogCapture quiet;
+  const torch::nn::Linear model(torch::nn::LinearOptions(2, 2).bias(false));
+  load_weights(model, fixture("weights_files/special.pt"), {.exclude = "coo, csr, csc, meta"});
+  CHECK_SAME(model->weight, torch::tensor({{0.0, 2.0}, {3.0, 0.0}}));
+}
+
+TEST_CASE("torch::load puts a Linear's file into a SoftmaxHead") {
+  const TempDir folder;
+  const torch::nn::Linear linear(3, 2);
+  torch::save(linear, folder / "linear.pt");
+  SoftmaxHead head(3, 2, SoftmaxHeadOptions{.temperature = 2});
+  torch::load(head, folder / "linear.pt");
+  CHECK_SAME(head->weight, linear->weight);
+  CHECK_SAME(head->bias, linear->bias);
+  CHECK(head->temperature() == 2);
+
+  torch::save(head, folder / "head.pt");
+  SoftmaxHead other(3, 2);
+  torch::load(other, folder / "head.pt");
+  CHECK(other->temperature() == 2);
 }
 
 TEST_CASE("exclude swaps a head") {

@@ -1,7 +1,7 @@
 // Reading weights: safetensors files and shards, torch.save files, and model folders.
 //
 // Nothing in a file is ever executed. The tensors own what they need, so they may outlive the
-// StateDict, and writing to them never changes the file. Everything here is thread-safe.
+// StateDict and the file, and writing to them never changes it. Everything here is thread-safe.
 #pragma once
 
 #include <filesystem>
@@ -26,15 +26,17 @@ struct ReadOptions {
   std::optional<std::string> key;
   /// "safetensors", "torch" or the name of a registered reader. Empty: tell from the content.
   std::string format;
-  /// Maps the file, so that tensors on the CPU take no memory of their own. Turn it off if another
-  /// program may overwrite the file in place (as cp and torch.save do) while the tensors live.
-  bool map = true;
+  /// Maps the file, so that tensors on the CPU take no memory of their own. They then change, or
+  /// end the process, if a program overwrites the file in place, as cp and torch.save do.
+  /// thaw::load_weights has the gain without the risk.
+  bool map = false;
 };
 
 /// Reads a file, the index of a set of shards, or the weights of a model folder.
 ///
 /// Nested dicts and lists of a torch.save file give dotted names, and a bare tensor is named "".
-/// The file's strings and numbers are in metadata(), under their whole dotted names.
+/// The file's strings and numbers are in metadata(), under their whole dotted names. A
+/// tensor whose values cannot be read, such as a quantised one, is a meta tensor.
 THAW_API StateDict read_state_dict(const std::filesystem::path& path,
                                    const ReadOptions& options = {});
 

@@ -69,6 +69,8 @@ class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>,
 
   /// Weights without a temperature, such as those of a linear layer, load and leave T as it is.
   void before_load(StateDict& weights) const override;
+  /// The same for torch::load.
+  void load(torch::serialize::InputArchive& archive) override;
 
   void reset() override;
   void pretty_print(std::ostream& stream) const override;

@@ -3,6 +3,7 @@
 // Loading writes to the model's tensors in place, so no other thread may use the model meanwhile.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,7 +17,8 @@
 
 namespace thaw {
 
-/// Parameters and buffers, in PyTorch's order. They are detached, and share the model's memory.
+/// Parameters and buffers, in PyTorch's order. They are detached, and share the model's memory:
+/// for a snapshot, call clone() on the result.
 THAW_API StateDict state_dict(const ModuleRef& model);
 
 /// Replaces the leading segments of names: {"fc", "head"} turns "fc.bias" into "head.bias". A
@@ -36,8 +38,9 @@ struct LoadOptions {
   /// The first that fits a name is applied. One that is never applied is an error.
   std::vector<Rename> renames;
   /// Drops or adds a leading "module", "_orig_mod", "bert" or "roberta" if more names then match,
-  /// reads "gamma" and "beta" as "weight" and "bias" where the model has only those, and lets
-  /// either side lack "position_ids" and "num_batches_tracked".
+  /// drops a wrapper around a submodule, multiplies out weight_norm and pruning masks, reads
+  /// "gamma" and "beta" as "weight" and "bias" where the model has only those, and lets either side
+  /// lack "position_ids" and "num_batches_tracked".
   bool adapt_names = true;
   /// Names to leave out on both sides, such as a head that is being replaced.
   std::optional<Selector> exclude;
@@ -63,7 +66,7 @@ struct THAW_API LoadReport {
 /// The weights do not fit the model.
 class THAW_API LoadError : public Error {
  public:
-  LoadError(std::string_view cause, LoadReport report);
+  LoadError(std::string_view cause, LoadReport report, std::string_view advice = {});
   const LoadReport& report() const { return *report_; }
 
  private:
@@ -72,9 +75,14 @@ class THAW_API LoadError : public Error {
 
 /// Copies `weights` into the model, whose tensors keep their identity, dtype, device and
 /// requires_grad. It is all or nothing. Also when not strict, these are a LoadError: a wrong shape,
-/// unequal values for tied tensors, and weights of which no name matches. Any one name of a tied
-/// tensor is enough to load it.
+/// values that the model's dtype cannot hold, unequal values for tied tensors, weights of which no
+/// name matches, and weights that are the model's own memory. Any one name of a tied tensor is
+/// enough to load it.
 THAW_API LoadReport load_state_dict(const ModuleRef& model, const StateDict& weights,
                                     const LoadOptions& options = {});
+
+/// Loads what read_state_dict would read from `path`, without a second copy of it in memory.
+THAW_API LoadReport load_weights(const ModuleRef& model, const std::filesystem::path& path,
+                                 const LoadOptions& options = {});
 
 }  // namespace thaw
