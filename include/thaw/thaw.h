@@ -12,6 +12,7 @@
 #include <thaw/core/module_ref.h>
 #include <thaw/core/selector.h>
 #include <thaw/core/state_dict.h>
+#include <thaw/core/stateful.h>
 #include <thaw/core/tree.h>
 #include <thaw/formats/loadable.h>
 #include <thaw/formats/read.h>
@@ -41,5 +42,6 @@
 #include <thaw/train/ranks.h>
 #include <thaw/train/recompute.h>
 #include <thaw/train/sampler.h>
+#include <thaw/train/state_ref.h>
 #include <thaw/weights/hooks.h>
 #include <thaw/weights/load.h>

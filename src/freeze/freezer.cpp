@@ -134,9 +134,13 @@ class Freezer::Impl {
 
   void become_scope() { claim_.emplace(plan_.groups); }
 
-  void load_state(std::string_view state) {
-    plateau_.load("Freezer::load_state", state);
-    open_phase_windows();
+  Commit prepare_load(std::string_view caller, std::string_view state) {
+    detail::PlateauProgress loaded = plateau_;
+    loaded.load(caller, state);
+    return [this, loaded] {
+      plateau_ = loaded;
+      open_phase_windows();
+    };
   }
 
   const detail::FreezePlan& plan() const { return plan_; }
@@ -223,8 +227,23 @@ Freezer::Impl& Freezer::impl() const {
 bool Freezer::apply(int64_t step) { return impl().apply(step); }
 bool Freezer::report(double metric) { return impl().plateau().report(metric); }
 std::string Freezer::state() const { return impl().plateau().save(); }
-void Freezer::load_state(std::string_view state) { impl().load_state(state); }
 const std::vector<FreezeGroup>& Freezer::groups() const { return impl().plan().groups; }
+
+void Freezer::load_state(std::string_view state) {
+  impl().prepare_load("Freezer::load_state", state)();
+}
+
+StateDict Freezer::state_dict() const {
+  StateDict saved;
+  saved.metadata()["state"] = state();
+  return saved;
+}
+
+Stateful::Commit Freezer::prepare_load(const StateDict& saved) {
+  constexpr auto caller = "Freezer::prepare_load";
+  if (!saved.metadata().contains("state")) detail::fail(caller, "this is not a Freezer's state.");
+  return impl().prepare_load(caller, saved.metadata().at("state"));
+}
 
 std::string Freezer::table() const {
   std::vector<std::array<std::string, 3>> rows = {{"group", "parameters", "trains"}};

@@ -16,7 +16,6 @@
 #include "parallel/buckets.h"
 #include "parallel/communicator.h"
 #include "parallel/gradients.h"
-#include "train/checkpoint/other_ranks.h"
 
 namespace thaw::parallel {
 namespace {
@@ -193,7 +192,6 @@ DataParallel::DataParallel(const World& world, ModuleRef model, const DataParall
   }
   for (const auto& [_, buffer] : tensors.buffers) all.push_back(buffer);
   if (ranks.size() == 1) return;
-  detail::note_other_ranks();
   separate_default_generators(caller, ranks);
   ranks.transfer([&] { broadcast_tensors(ranks, all, options.bucket_bytes); });
 }

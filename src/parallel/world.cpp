@@ -7,11 +7,13 @@
 #include <thaw/parallel/world.h>
 
 #include "parallel/communicator.h"
+#include "train/checkpoint/other_ranks.h"
 
 namespace thaw::parallel {
 
 World::World(const WorldOptions& options)
     : communicator_(std::make_unique<detail::Communicator>()) {
+  detail::set_has_other_ranks(size() > 1);
   const int neighbours = communicator_->local_size();
   if (options.share_cores && neighbours > 1 && !std::getenv("OMP_NUM_THREADS")) {
     const int cores = static_cast<int>(std::thread::hardware_concurrency()) / neighbours;
@@ -19,7 +21,7 @@ World::World(const WorldOptions& options)
   }
 }
 
-World::~World() = default;
+World::~World() { detail::set_has_other_ranks(false); }
 
 int World::rank() const { return communicator_->rank(); }
 int World::size() const { return communicator_->size(); }

@@ -23,20 +23,30 @@ at::TensorOptions with_default_device(at::TensorOptions options) {
 
 void RngTracker::add(std::string name, uint64_t seed) {
   if (name.empty()) fail("RngTracker::add", "the name is empty. add(seed) makes one up.");
+  if (awaits_add(name, seed)) {
+    only_loaded_.erase(name);
+    return;
+  }
   if (contains(name)) {
     fail("RngTracker::add", "there is already a stream ", quote(name),
          ". The streams are: ", detail::quote_list(names()), ".");
   }
+  only_loaded_.erase(name);
   streams_.emplace(std::move(name), std::make_shared<detail::RngStream>(seed));
 }
 
 std::string RngTracker::add(uint64_t seed) {
   for (size_t number = 0;; ++number) {
     auto name = "stream_" + std::to_string(number);
-    if (contains(name)) continue;
+    if (contains(name) && !awaits_add(name, seed)) continue;
     add(name, seed);
     return name;
   }
+}
+
+bool RngTracker::awaits_add(std::string_view name, uint64_t seed) const {
+  const auto found = streams_.find(name);
+  return only_loaded_.contains(name) && found != streams_.end() && found->second->seed() == seed;
 }
 
 void RngTracker::remove(std::string_view name) {
@@ -92,7 +102,17 @@ StateDict RngTracker::state_dict() const {
 }
 
 void RngTracker::load_state_dict(const StateDict& saved) {
-  constexpr auto caller = "RngTracker::load_state_dict";
+  prepare_load("RngTracker::load_state_dict", saved)();
+  std::erase_if(streams_, [&](const auto& entry) {
+    return !saved.contains(entry.first + std::string(seed_suffix));
+  });
+}
+
+Stateful::Commit RngTracker::prepare_load(const StateDict& saved) {
+  return prepare_load("RngTracker::prepare_load", saved);
+}
+
+Stateful::Commit RngTracker::prepare_load(std::string_view caller, const StateDict& saved) {
   std::map<std::string, std::pair<uint64_t, detail::GeneratorStates>> loaded;
   for (const auto& [key, tensor] : saved) {
     const auto name = key.substr(0, key.rfind('/'));
@@ -105,11 +125,15 @@ void RngTracker::load_state_dict(const StateDict& saved) {
     }
     loaded[name] = {tensor.item<int64_t>(), detail::read_states(caller, saved, name + "/")};
   }
-  std::erase_if(streams_, [&](const auto& entry) { return !loaded.contains(entry.first); });
-  for (const auto& [name, stream] : loaded) {
-    if (!contains(name)) add(name, stream.first);
-    find(caller, name)->restart(stream.first, stream.second);
-  }
+  return [this, caller, loaded = std::move(loaded)] {
+    for (const auto& [name, stream] : loaded) {
+      if (!contains(name)) {
+        add(name, stream.first);
+        only_loaded_.insert(name);
+      }
+      find(caller, name)->restart(stream.first, stream.second);
+    }
+  };
 }
 
 const std::shared_ptr<detail::RngStream>& RngTracker::find(std::string_view caller,

@@ -8,6 +8,7 @@
 #include <thaw/train/lr_schedule.h>
 
 #include "core/messages.h"
+#include "train/checkpoint/restored_rate.h"
 
 namespace thaw {
 namespace {
@@ -60,7 +61,9 @@ LrScheduler::LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& s
   if (schedule.thaw_warmup_steps > 0) {
     detail::fail("LrScheduler", "thaw_warmup_steps needs the Freezer as a third argument.");
   }
-  for (const auto& group : optimizer.param_groups()) rates_.push_back({group.options().get_lr()});
+  for (const auto& group : optimizer.param_groups()) {
+    rates_.push_back({detail::programs_rate(group.options())});
+  }
 }
 
 LrScheduler::LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& schedule,
@@ -86,7 +89,7 @@ LrScheduler::LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& s
       const auto [part, is_new] = parts.emplace(thaws_with, split.size());
       if (is_new) {
         split.emplace_back(std::vector<at::Tensor>(), group.options().clone());
-        rates_.push_back({group.options().get_lr(), thaws_with});
+        rates_.push_back({detail::programs_rate(group.options()), thaws_with});
       }
       split[part->second].params().push_back(parameter);
     }
@@ -105,7 +108,7 @@ void LrScheduler::apply(int64_t step) {
     const auto& [full, thaws_with] = rates_[i];
     const double own =
         thaws_with == nullptr ? 1.0 : thaw_factor(*thaws_with, step, schedule_.thaw_warmup_steps);
-    groups[i].options().set_lr(full * factor * own);
+    detail::set_absolute_rate(groups[i].options(), full * factor * own);
   }
 }
 

@@ -1,3 +1,5 @@
+#include <random>
+
 #include "manual/setting.h"
 
 using namespace thaw::testing;
@@ -64,6 +66,20 @@ TEST_CASE_METHOD(Page, "checkpoints.md") {
   }
   CHECK(trained.front() == 100);
   CHECK(trained.size() == 20);
+}
+
+TEST_CASE_METHOD(Page, "checkpoints.md, on the rest of a run") {
+  Net gan;
+  thaw::AdamW generator(gan->stem->parameters()), critic(gan->head->parameters());
+#include "checkpoints/2.inc"
+  CHECK(checkpoints.best() == "gan/step-00000100");
+
+#include "checkpoints/3.inc"
+  ReplayBuffer saved, loaded;
+  saved.rows = torch::randn({3, 4});
+  thaw::Checkpointer("replay", gan, {.state = {{"buffer", &saved}}}).save({});
+  REQUIRE(thaw::Checkpointer("replay", gan, {.state = {{"buffer", &loaded}}}).resume());
+  CHECK_SAME(loaded.rows, saved.rows);
 }
 
 TEST_CASE_METHOD(Page, "recompute.md") {

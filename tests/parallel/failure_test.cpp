@@ -1,5 +1,6 @@
 // Ranks that die, end early or fall out of step, and the run that resumes afterwards.
 #include <csignal>
+#include <random>
 
 #include <thaw/core/error.h>
 #include <thaw/freeze/freezer.h>
@@ -77,20 +78,37 @@ TEST_CASE("a checkpoint that fails on one rank fails on all", "[.all-ranks]") {
   CHECK_FAILS(checkpoints.resume(), "Not a directory");
 }
 
-TEST_CASE("a Checkpointer that was not given the ranks is warned of, once", "[.all-ranks]") {
+TEST_CASE("a Checkpointer that was not given the ranks is refused", "[.all-ranks]") {
   const auto& world = thaw::testing::shared_world();
   const thaw::testing::TempDir dir;
   const torch::nn::Linear model(1, 1);
-  const thaw::parallel::DataParallel parallel(world, model);
-  const thaw::testing::LogCapture log;
-  const auto common = world.all_gather((dir / "common").string()).front();
-  thaw::Checkpointer(common, model, {.ranks = &world}).save({});
-  CHECK(log.lines.empty());
-  const thaw::Checkpointer alone(dir / "alone", model);
-  alone.save({.step = 1});
-  alone.save({.step = 2});
-  REQUIRE(log.lines.size() == 1);
-  CHECK_THAT(log.lines[0], ContainsSubstring("{.ranks = &world}"));
+  const thaw::Checkpointer unaware(dir.path(), model);
+  CHECK_FAILS(unaware.resume(), "{.ranks = &world}");
+  CHECK_FAILS(unaware.save({}), "{.ranks = &world}");
+  const thaw::OneProcess alone;
+  CHECK_NOTHROW(thaw::Checkpointer(dir.path(), model, {.ranks = &alone}).save({}));
+  CHECK(world.size() > 1);
+}
+
+TEST_CASE("each rank has its own engine, and none loads unless all can", "[.all-ranks]") {
+  const auto& world = thaw::testing::shared_world();
+  const thaw::testing::TempDir dir;
+  const thaw::testing::LogCapture quiet;
+  const auto common = world.all_gather(dir.path().string()).front();
+  const torch::nn::Linear model(1, 1);
+  std::mt19937 engine(world.rank());
+  auto extra = torch::zeros({1});
+  const thaw::Checkpointer checkpoints(
+      common, model, {.ranks = &world, .state = {{"engine", &engine}, {"extra", &extra}}});
+  checkpoints.save({});
+  const auto first = engine();
+  const auto later = engine;
+  extra = torch::zeros({world.rank() == 1 ? 2 : 1});
+  CHECK_FAILS(checkpoints.resume(), "another tensor");
+  CHECK((engine == later));
+  extra = torch::zeros({1});
+  REQUIRE(checkpoints.resume());
+  CHECK(engine() == first);
 }
 
 TEST_CASE("a rank that ends early or makes another call is an error, not a hang") {

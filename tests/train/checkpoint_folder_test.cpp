@@ -118,6 +118,58 @@ TEST_CASE("a damaged checkpoint is set aside, and does not push out a whole one"
   CHECK(folder.names() == Names{"step-00000001", "step-00000002", "step-00000005.damaged"});
 }
 
+TEST_CASE("only checkpoints that would load count towards those that are kept") {
+  RunFolder folder(2);
+  folder.save(1);
+  folder.dir.write(folder.save(2) / "model.safetensors", "damaged");
+  folder.save(3);
+  CHECK(folder.names() == Names{"step-00000001", "step-00000002.damaged", "step-00000003"});
+  const size_t too_long = 100'000'001;
+  CHECK_FAILS(folder.checkpoints.save({.step = 4, .texts = {{"log", std::string(too_long, 'x')}}}),
+              "the limit is 100,000,000");
+  CHECK(folder.resume() == 3);
+}
+
+TEST_CASE("the user's files in a checkpoint, or under the name of one, stay") {
+  RunFolder folder(1);
+  const auto first = folder.dir.write("run/step-00000001/notes.txt", "mine");
+  CHECK_FALSE(folder.checkpoints.resume());
+  CHECK(folder.save(1).filename() == "step-00000001.1");
+  const auto second = folder.dir.write(folder.save(2) / "plots/loss.png", "mine");
+  folder.save(3);
+  CHECK(thaw::list_checkpoints(folder.dir / "run").size() == 1);
+  CHECK((fs::exists(first) && fs::exists(second)));
+  CHECK(std::distance(fs::directory_iterator(folder.dir / "run/step-00000002"), {}) == 1);
+}
+
+TEST_CASE("pruning goes on past a checkpoint that cannot be removed") {
+  RunFolder folder(1);
+  const auto stuck = folder.save(1);
+  // Permissions would not stop root, but nobody can read a link to itself.
+  fs::remove(stuck / "model.safetensors");
+  fs::create_symlink(stuck / "model.safetensors", stuck / "model.safetensors");
+  for (const int64_t step : {2, 3, 4}) folder.save(step);
+  CHECK(folder.names() == Names{"step-00000001", "step-00000004"});
+  CHECK_THAT(folder.log.lines.at(0), ContainsSubstring("An old checkpoint stays"));
+}
+
+TEST_CASE("a folder or a file that cannot be reached is an error with the true cause") {
+  RunFolder folder;
+  SECTION("a link to a disk that is not mounted") {
+    fs::create_directory_symlink(folder.dir / "unmounted", folder.dir / "run");
+    CHECK_FAILS(folder.checkpoints.resume(), "which does not exist");
+    CHECK_FAILS(folder.save(1), "which does not exist");
+    CHECK_FAILS(thaw::list_checkpoints(folder.dir / "run/below"), "which does not exist");
+  }
+  SECTION("a file that cannot be opened") {
+    folder.save(1);
+    const auto file = folder.save(2) / "model.safetensors";
+    fs::remove(file);
+    fs::create_symlink(file, file);
+    CHECK_FAILS(folder.checkpoints.resume(), "Too many levels of symbolic links");
+  }
+}
+
 TEST_CASE("if every checkpoint is damaged, the run does not start afresh unasked") {
   RunFolder folder;
   for (const int64_t step : {1, 2}) fs::remove(folder.save(step) / "model.safetensors");
@@ -127,8 +179,8 @@ TEST_CASE("if every checkpoint is damaged, the run does not start afresh unasked
 TEST_CASE("a newer format is refused, not passed over") {
   RunFolder folder;
   folder.save(1);
-  folder.dir.write("run/step-00000002/checkpoint.json", R"({"version": 2})");
-  CHECK_FAILS(folder.checkpoints.resume(), "format version 2, and this thaw reads up to version 1");
+  folder.dir.write("run/step-00000002/checkpoint.json", R"({"version": 3})");
+  CHECK_FAILS(folder.checkpoints.resume(), "format version 3, and this thaw reads up to version 2");
 }
 
 TEST_CASE("a save that fails leaves the last checkpoint and nothing else") {
@@ -159,6 +211,8 @@ TEST_CASE("what a killed save left behind is ignored, then removed") {
   folder.save(1);
   folder.dir.write("run/.saving/.thaw-1-0.tmp", "half");
   folder.dir.write("run/.removing/model.safetensors", "old");
+  folder.dir.write("run/step-00000000/.removing", "");
+  folder.dir.write("run/step-00000000/model.safetensors", "old");
   CHECK(folder.resume() == 1);
   const auto latest = folder.save(2);
   CHECK(folder.names() == Names{"step-00000001", "step-00000002"});

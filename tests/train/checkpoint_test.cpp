@@ -239,7 +239,7 @@ TEST_CASE("a part that the checkpoint lacks is an error, and one that the run la
     return thaw::Checkpointer(dir.path(), run.model, options);
   };
   const auto bare = with({}).save({.step = 1});
-  CHECK_FAILS(with({.optimizer = run.optimizer.get()}).load(bare), "saved with no optimizer");
+  CHECK_FAILS(with({.optimizer = run.optimizer.get()}).load(bare), "saved without an optimizer");
   CHECK_FAILS(with({.freezer = &run.freezer}).load(bare), "without a Freezer");
   CHECK_FAILS(with({.rng = &run.rng}).load(bare), "without an RngTracker");
   CHECK(with({}).load(with(run.options()).save({.step = 2})).step == 2);

@@ -19,6 +19,7 @@
 #include <thaw/core/api.h>
 #include <thaw/core/module_ref.h>
 #include <thaw/core/selector.h>
+#include <thaw/core/stateful.h>
 #include <thaw/freeze/schedule.h>
 
 namespace thaw {
@@ -48,14 +49,14 @@ struct FreezeGroup {
   int64_t phase = 0;
 };
 
-class THAW_API_NODISCARD Freezer {
+class THAW_API_NODISCARD Freezer : public Stateful {
  public:
   /// Checks the schedule against the model, which stays as it is until the first apply.
   Freezer(const ModuleRef& model, const FreezeSchedule& schedule,
           const FreezeOptions& options = {});
   /// Puts back the flags and modes that it found. A model that has since been put in eval mode
   /// stays in it, and dropped gradients stay dropped.
-  ~Freezer();
+  ~Freezer() override;
   Freezer(Freezer&&) noexcept;
   Freezer& operator=(Freezer&&) noexcept;
 
@@ -71,6 +72,9 @@ class THAW_API_NODISCARD Freezer {
   std::string state() const;
   /// Takes effect at the next apply.
   void load_state(std::string_view state);
+  /// The same for a checkpoint, as the text "state".
+  StateDict state_dict() const override;
+  Commit prepare_load(const StateDict& saved) override;
 
   /// In the order of the rules. The list itself is fixed; only a phase's windows change.
   const std::vector<FreezeGroup>& groups() const;

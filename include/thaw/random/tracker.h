@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,7 @@
 #include <thaw/core/api.h>
 #include <thaw/core/device.h>
 #include <thaw/core/state_dict.h>
+#include <thaw/core/stateful.h>
 
 namespace thaw {
 
@@ -41,7 +43,7 @@ class THAW_API RngFork {
 };
 
 /// Owns a set of streams. A name that is unknown, or added twice, is an error that lists the names.
-class THAW_API RngTracker {
+class THAW_API RngTracker : public Stateful {
  public:
   using OptionalName = std::optional<std::string_view>;
 
@@ -49,7 +51,8 @@ class THAW_API RngTracker {
   RngTracker(RngTracker&&) = default;
   RngTracker& operator=(RngTracker&&) = default;
 
-  /// On each device the stream gives the numbers that follow torch::manual_seed(seed).
+  /// On each device the stream gives the numbers that follow torch::manual_seed(seed). One that a
+  /// load has brought may be added once more with its seed, and goes on where it is.
   void add(std::string name, uint64_t seed);
   /// Names the stream with the first of "stream_0", "stream_1", ... that is free.
   std::string add(uint64_t seed);
@@ -77,19 +80,25 @@ class THAW_API RngTracker {
   at::Generator generator(std::string_view stream, at::Device device = current_device());
 
   /// A snapshot of every stream, as "NAME/seed" and "NAME/DEVICE", for write_safetensors.
-  StateDict state_dict() const;
+  StateDict state_dict() const override;
   /// Leaves exactly the saved streams. On a device that was not saved, a stream starts at its seed.
   void load_state_dict(const StateDict& saved);
+  /// The same for a checkpoint, except that streams which were not saved stay as they are.
+  Commit prepare_load(const StateDict& saved) override;
+  bool is_per_rank() const override { return true; }
 
  private:
   const std::shared_ptr<detail::RngStream>& find(std::string_view caller, std::string_view name);
+  bool awaits_add(std::string_view name, uint64_t seed) const;
+  Commit prepare_load(std::string_view caller, const StateDict& saved);
   at::Generator source(std::string_view caller, OptionalName stream, at::Device device);
 
   std::map<std::string, std::shared_ptr<detail::RngStream>, std::less<>> streams_;
+  std::set<std::string, std::less<>> only_loaded_;  // Those that the program has not added.
 };
 
-/// One tracker for the whole process, for code that cannot be handed one. thaw itself never uses
-/// it.
+/// One tracker for the whole process, for code that cannot be handed one. thaw itself never draws
+/// from it, and every checkpoint saves it.
 THAW_API RngTracker& global_rng();
 
 }  // namespace thaw

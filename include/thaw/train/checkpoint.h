@@ -7,12 +7,13 @@
 //     }
 //
 // A Checkpointer owns nothing that it saves: the model and whatever the options point to must
-// outlive it. One run at a time may save into a folder, and no thread may train during a call.
+// outlive it. No thread may train during a call.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,15 +23,13 @@
 #include <thaw/core/state_dict.h>
 #include <thaw/train/ranks.h>
 #include <thaw/train/sampler.h>
+#include <thaw/train/state_ref.h>
 
 namespace torch::optim {
 class Optimizer;
 }
 
 namespace thaw {
-
-class Freezer;
-class RngTracker;
 
 /// How far a run has come, and whatever else its loop needs to go on.
 struct Progress {
@@ -41,48 +40,72 @@ struct Progress {
   StateDict tensors;                         ///< Your own. They come back on the CPU.
 };
 
+/// Which checkpoints stay beside the latest ones.
+struct KeepBest {
+  /// A name in Progress::numbers. A checkpoint that lacks it, or has NaN there, does not compete.
+  std::string metric;
+  /// True for an accuracy, false for a loss.
+  bool maximize = false;
+  /// How many.
+  int64_t keep = 1;
+};
+
 struct CheckpointOptions {
-  /// SGD, Adagrad, RMSprop, Adam, AdamW or thaw::AdamW, over parameters of the model. Its state is
-  /// saved; its groups and their options, such as learning rates, stay as the program sets them.
+  /// SGD, Adagrad, RMSprop, Adam, AdamW or thaw::AdamW, over tensors of the model or of `state`.
+  /// Its state and its learning rates are saved. Other options stay as the program sets them.
   torch::optim::Optimizer* optimizer = nullptr;
-  /// Saves the phase of a schedule that follows a metric.
-  Freezer* freezer = nullptr;
-  /// Saves its streams. The default generators are always saved.
-  RngTracker* rng = nullptr;
-  /// How many checkpoints stay in the folder.
+  /// A Freezer, for the phase of a schedule that follows a metric.
+  Stateful* freezer = nullptr;
+  /// An RngTracker. The default generators and global_rng() are always saved.
+  Stateful* rng = nullptr;
+  /// How many of the latest checkpoints stay in the folder.
   int64_t keep = 3;
   /// What must not change during a run, such as the batch size or a hash of the data. A checkpoint
   /// with other settings is refused, and the error names them.
   std::map<std::string, std::string> settings;
-  /// The processes of a data-parallel run, all of which must make each call. Null for one process.
+  /// The processes of a data-parallel run, all of which must make each call. It may be null only in
+  /// a process that has no other ranks beside it.
   const Ranks* ranks = nullptr;
+  /// Further optimizers, by name.
+  std::map<std::string, torch::optim::Optimizer*> optimizers;
+  /// Anything else, by name: {{"plateau", &scheduler}, {"engine", &mt19937}, {"replay", &yours}}.
+  std::map<std::string, StateRef> state;
+  std::optional<KeepBest> best;
 };
 
 class THAW_API Checkpointer {
  public:
-  /// Touches no file. An optimizer that cannot be saved, such as LBFGS, is an error.
+  /// Touches no file. An optimizer that cannot be saved, such as LBFGS, is an error. A TorchScript
+  /// model runs unoptimised from now on, so that its results do not depend on how long it has run.
   Checkpointer(std::filesystem::path folder, ModuleRef model, CheckpointOptions options = {});
 
-  /// Writes FOLDER/step-N, removes the oldest beyond `keep`, and returns the path. After a crash
-  /// at any moment the checkpoint is whole or absent. Gradients are not saved, so call it between
-  /// steps. It is an error if the folder holds a whole checkpoint of a later step.
+  /// Writes FOLDER/step-N, removes this run's oldest beyond `keep`, and returns the path. After a
+  /// crash at any moment the checkpoint is whole or absent. Gradients are not saved, so call it
+  /// between steps. It is an error if the folder is another run's, or holds a whole checkpoint of a
+  /// later step. From the first save on, no other process can save into the folder.
   std::filesystem::path save(const Progress& progress) const;
 
   /// Loads the latest whole checkpoint, or returns nothing if the folder has no checkpoint. A
-  /// damaged one is logged and passed over; it is an error if all are damaged.
+  /// damaged one is logged and passed over; it is an error if all are damaged, or one is
+  /// unreadable.
   [[nodiscard]] std::optional<Progress> resume() const;
 
   /// Loads one checkpoint, from any folder. One that is damaged, or from another model, optimizer,
   /// settings or a newer format, is an error, and nothing has changed.
   Progress load(const std::filesystem::path& checkpoint) const;
 
+  /// The best whole checkpoint by the option `best`, if any has its metric yet.
+  [[nodiscard]] std::optional<std::filesystem::path> best() const;
+
  private:
-  std::filesystem::path folder_;
-  ModuleRef model_;
-  CheckpointOptions options_;
+  struct Run;
+  std::shared_ptr<Run> run_;
 };
 
 /// The checkpoints in `folder`, oldest first and unverified. A missing folder has none.
 THAW_API std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path& folder);
+
+/// Removes them, whichever run saved them, and nothing else that the folder or they hold.
+THAW_API void remove_checkpoints(const std::filesystem::path& folder);
 
 }  // namespace thaw

@@ -21,4 +21,14 @@ class THAW_API Ranks {
   virtual std::vector<std::string> all_gather(std::string_view bytes) const = 0;
 };
 
+/// A process that trains alone.
+class THAW_API OneProcess : public Ranks {
+ public:
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  std::vector<std::string> all_gather(std::string_view bytes) const override {
+    return {std::string(bytes)};
+  }
+};
+
 }  // namespace thaw

@@ -2,17 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <fstream>
 #include <iomanip>
-#include <ranges>
 
-#define XXH_INLINE_ALL
 #include <c10/util/ScopeExit.h>
-#include <xxhash.h>
 
 #include "core/files.h"
-#include "core/messages.h"
-#include "train/checkpoint/manifest.h"
+#include "train/checkpoint/stored.h"
 
 namespace thaw::detail {
 
@@ -23,156 +18,161 @@ namespace {
 constexpr std::string_view step_prefix = "step-";
 constexpr auto being_written = ".saving";
 constexpr auto being_removed = ".removing";
-constexpr auto checksummed_files = {checkpoint_file::manifest, checkpoint_file::model,
-                                    checkpoint_file::optimizer, checkpoint_file::random,
-                                    checkpoint_file::tensors};
+constexpr auto this_run = "this run";
 
 std::string checkpoint_name(int64_t step, int64_t repeat) {
   const auto name = concat(step_prefix, std::setfill('0'), std::setw(8), std::to_string(step));
   return repeat == 0 ? name : name + "." + std::to_string(repeat);
 }
 
-std::optional<CheckpointEntry> parse_checkpoint_name(const fs::path& path) {
-  const std::string name = path.filename();
-  if (!name.starts_with(step_prefix)) return std::nullopt;
-  CheckpointEntry entry{.path = path};
-  const char* end = name.data() + name.size();
-  const char* rest = std::from_chars(name.data() + step_prefix.size(), end, entry.step).ptr;
-  if (rest != end) std::from_chars(rest + 1, end, entry.repeat);
-  // Anything else, such as "step-00000100-best", is the user's.
-  if (name != checkpoint_name(entry.step, entry.repeat)) return std::nullopt;
-  return entry;
-}
-
-/// The line that `xxh128sum FILE` prints.
-std::string checksum_line(std::string_view caller, const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  XXH3_state_t state;
-  XXH3_INITSTATE(&state);
-  XXH3_128bits_reset(&state);
-  std::vector<char> block(size_t{1} << 18);
-  while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
-    XXH3_128bits_update(&state, block.data(), file.gcount());
-  }
-  if (!file.eof()) fail(caller, "cannot read ", path, ".");
-  const auto hash = XXH3_128bits_digest(&state);
-  std::ostringstream line;
-  line.imbue(std::locale::classic());
-  line << std::hex << std::setfill('0') << std::setw(16) << hash.high64 << std::setw(16)
-       << hash.low64 << "  " << path.filename().string() << "\n";
-  return line.str();
-}
-
-void discard_folder(const fs::path& path) {
-  std::error_code ignored;  // The next save tries again.
-  fs::remove_all(path, ignored);
-}
-
-void rename_folder(std::string_view caller, const fs::path& from, const fs::path& to) {
-  std::error_code error;
-  fs::rename(from, to, error);
-  if (error) fail(caller, "cannot rename ", from, " to ", to, ": ", error.message(), ".");
-}
-
-/// Out of the way of resuming, but not deleted: the fault may lie with the disk and pass.
-void set_aside(std::string_view caller, const fs::path& checkpoint) {
-  fs::path aside = checkpoint.string() + ".damaged";
-  for (int count = 2; fs::exists(aside); ++count) {
-    aside = concat(checkpoint.string(), ".damaged-", count);
-  }
-  rename_folder(caller, checkpoint, aside);
-  log(LogLevel::warning, "The damaged checkpoint ", checkpoint, " is now ", aside, ".");
-}
-
-void remove_checkpoint(std::string_view caller, const fs::path& checkpoint) {
-  const auto hidden = checkpoint.parent_path() / being_removed;
-  rename_folder(caller, checkpoint, hidden);
-  discard_folder(hidden);
-}
-
-/// `others` are all but the checkpoint of `step` that was just published.
-void tidy_checkpoints(std::string_view caller, const std::vector<CheckpointEntry>& others,
-                      int64_t step, int64_t keep) {
-  int64_t kept = 1;
-  for (const auto& entry : std::views::reverse(others)) {
-    if (entry.step > step) {
-      set_aside(caller, entry.path);
-    } else if (entry.step == step || kept == keep) {
-      remove_checkpoint(caller, entry.path);
-    } else {
-      step = entry.step;
-      ++kept;
-    }
-  }
-}
-
-}  // namespace
-
-std::vector<CheckpointEntry> find_checkpoints(std::string_view caller, const fs::path& folder) {
+/// Those with the name of a checkpoint, oldest first.
+std::vector<CheckpointEntry> list_steps(std::string_view caller, const fs::path& folder) {
   std::vector<CheckpointEntry> entries;
-  std::error_code error;
-  if (fs::exists(folder / checkpoint_file::manifest, error) &&
-      fs::exists(folder / checkpoint_file::checksums, error)) {
-    fail(caller, folder, " is one checkpoint. Give the folder above it, or this one to load().");
-  }
-  for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
-    if (const auto entry = parse_checkpoint_name(at->path())) entries.push_back(*entry);
-  }
-  if (error && error != std::errc::no_such_file_or_directory) {
-    fail(caller, "cannot list ", folder, ": ", error.message(), ".");
+  for (const auto& name : list_folder(caller, folder)) {
+    if (!name.starts_with(step_prefix)) continue;
+    CheckpointEntry entry{.path = folder / name};
+    const char* end = name.data() + name.size();
+    const char* rest = std::from_chars(name.data() + step_prefix.size(), end, entry.step).ptr;
+    if (rest != end) std::from_chars(rest + 1, end, entry.repeat);
+    // Anything else, such as "step-00000100-best", is the user's.
+    if (name == checkpoint_name(entry.step, entry.repeat)) entries.push_back(std::move(entry));
   }
   std::sort(entries.begin(), entries.end());
   return entries;
 }
 
-std::optional<std::string> find_damage(std::string_view caller, const fs::path& checkpoint) {
-  refuse_newer_format(caller, checkpoint);
-  const char* reading = checkpoint_file::checksums;
-  try {
-    const auto checksums = read_file(caller, checkpoint / reading, 4096);
-    for (const char* file : checksummed_files) {
-      reading = file;
-      if (checksums.find(checksum_line(caller, checkpoint / file)) == std::string::npos) {
-        return concat(file, " does not match its checksum");
-      }
-    }
-  } catch (const Error&) {
-    return concat(reading, " is missing or cannot be read");
+/// Whether thaw wrote it, however damaged it is now. One that cannot be looked into may be.
+bool is_checkpoint(const fs::path& path) {
+  std::error_code error;
+  const auto status = fs::status(path, error);
+  if (!fs::exists(status)) return is_listed(path);
+  if (!fs::is_directory(status) || is_listed(path / being_removed)) return false;
+  int files = 0;
+  for (const auto& name : {std::string(manifest_file), std::string(checksums_file),
+                           part_file(part_name::random), part_file(part_name::tensors)}) {
+    const auto type = fs::symlink_status(path / name, error).type();
+    files += type != fs::file_type::not_found ? 1 : 0;
   }
-  return std::nullopt;
+  return files >= 2 || is_newer_format(path / manifest_file);
 }
 
-fs::path publish_checkpoint(std::string_view caller, const fs::path& folder, int64_t step,
-                            int64_t keep, c10::function_ref<void(const fs::path&)> write) {
-  const auto others = find_checkpoints(caller, folder);
-  int64_t repeat = 0;
-  for (const auto& other : others) {
-    if (other.step == step) repeat = other.repeat + 1;
-    if (other.step > step && !find_damage(caller, other.path)) {
-      fail(caller, "step ", step, " would be hidden by the later checkpoint ", other.path,
-           ". Resume from that one, remove it, or save into another folder.");
+bool is_real_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(fs::symlink_status(path, ignored));
+}
+
+/// Of a checkpoint whose checksums have been hidden. They go last, as they say what to remove.
+void finish_removal(std::string_view caller, const fs::path& checkpoint) {
+  const auto name = checkpoint.filename();
+  Ownership files(caller, checkpoint.parent_path(), this_run);
+  for (const auto& file : usual_files()) files.record_own(name / file);
+  for (const auto& [file, _] : read_checksums(caller, checkpoint / being_removed)) {
+    files.record_own(name / file);
+  }
+  files.remove_all(name);
+  files.record_own(name / being_removed);
+  files.remove_all(name);
+}
+
+/// A hidden folder has no record yet, but only a checkpoint's files have such names in it.
+void discard_hidden(std::string_view caller, const fs::path& folder, const fs::path& hidden) {
+  if (!is_real_folder(folder / hidden)) return;
+  Ownership files(caller, folder, this_run);
+  files.record_temporaries(hidden);
+  files.record_own(hidden / checksums_file);
+  for (const auto& name : usual_files()) files.record_own(hidden / name);
+  for (const auto& name : list_folder(caller, folder / hidden)) {
+    if (is_part_file(name)) files.record_own(hidden / name);
+  }
+  files.remove_all(hidden);
+}
+
+/// What cannot be cleared now is tried again at the next save.
+void try_to_clear(c10::function_ref<void()> clear) try { clear(); } catch (const Error& error) {
+  log(LogLevel::warning, error.cause());
+}
+
+}  // namespace
+
+std::vector<CheckpointEntry> find_checkpoints(std::string_view caller, const fs::path& folder) {
+  if (is_listed(folder / manifest_file) && is_listed(folder / checksums_file)) {
+    fail(caller, folder, " is one checkpoint. Give the folder above it, or this one to load().");
+  }
+  // A writer may replace the only one between the listing and the look into it.
+  for (auto listed = list_steps(caller, folder);;) {
+    auto entries = listed;
+    std::erase_if(entries, [](const auto& entry) { return !is_checkpoint(entry.path); });
+    auto again = list_steps(caller, folder);
+    if (again == listed) return entries;
+    listed = std::move(again);
+  }
+}
+
+std::shared_ptr<CheckpointFolder> CheckpointFolder::take(std::string_view caller,
+                                                         const fs::path& folder) {
+  static std::mutex mutex;
+  static std::vector<std::weak_ptr<CheckpointFolder>> taken;
+  const std::lock_guard lock(mutex);
+  std::erase_if(taken, [](const auto& entry) { return entry.expired(); });
+  for (const auto& entry : taken) {
+    if (auto held = entry.lock(); held && held->is(folder)) return held;
+  }
+  auto held = std::make_shared<CheckpointFolder>(caller, folder);
+  taken.push_back(held);
+  return held;
+}
+
+CheckpointFolder::CheckpointFolder(std::string_view caller, const fs::path& folder)
+    : lock_(caller, folder, FolderLock::Span::run) {}
+
+void clear_leftovers(std::string_view caller, const fs::path& folder) {
+  // Version 1 moved a checkpoint to the second of these to remove it.
+  for (const char* hidden : {being_written, being_removed}) {
+    try_to_clear([&] { discard_hidden(caller, folder, hidden); });
+  }
+  for (const auto& entry : list_steps(caller, folder)) {
+    if (is_real_folder(entry.path) && is_listed(entry.path / being_removed)) {
+      try_to_clear([&] { finish_removal(caller, entry.path); });
     }
   }
+}
 
-  const auto draft = folder / being_written;
-  discard_folder(draft);
-  discard_folder(folder / being_removed);
-  const auto discard_draft = c10::make_scope_exit([&] { discard_folder(draft); });
-  write(draft);
-  std::string checksums;
-  for (const char* file : checksummed_files) checksums += checksum_line(caller, draft / file);
-  write_file(caller, draft / checkpoint_file::checksums, checksums);
-
-  auto checkpoint = folder / checkpoint_name(step, repeat);
-  rename_folder(caller, draft, checkpoint);
-  sync_folder(caller, folder);
-  try {
-    if (others.empty()) sync_folder(caller, folder / "..");
-    tidy_checkpoints(caller, others, step, keep);
-  } catch (const Error& error) {  // The checkpoint stands, so the run may go on.
-    log(LogLevel::warning, error.what());
+CheckpointEntry publish_checkpoint(std::string_view caller, const fs::path& folder, int64_t step,
+                                   c10::function_ref<void(const fs::path&)> write) {
+  const auto others = list_steps(caller, folder);
+  CheckpointEntry entry{.step = step};
+  for (const auto& other : others) {
+    if (other.step == step) entry.repeat = other.repeat + 1;
   }
-  return checkpoint;
+  entry.path = folder / checkpoint_name(step, entry.repeat);
+
+  Ownership(caller, folder, this_run).check_replaceable(being_written, "Move it away.");
+  const auto discard_draft = c10::make_scope_exit(
+      [&] { try_to_clear([&] { discard_hidden(caller, folder, being_written); }); });
+  write(folder / being_written);
+  rename_path(caller, folder / being_written, entry.path);
+  sync_folder(caller, folder);
+  if (others.empty()) try_to_clear([&] { sync_folder(caller, folder / ".."); });
+  return entry;
+}
+
+void remove_checkpoint(std::string_view caller, const fs::path& checkpoint) {
+  if (!is_real_folder(checkpoint)) return;
+  if (is_listed(checkpoint / checksums_file)) {
+    rename_path(caller, checkpoint / checksums_file, checkpoint / being_removed);
+  } else {
+    write_file(caller, checkpoint / being_removed, "");
+  }
+  finish_removal(caller, checkpoint);
+}
+
+void set_aside(std::string_view caller, const fs::path& checkpoint) {
+  fs::path aside = checkpoint.string() + ".damaged";
+  for (int count = 2; is_listed(aside); ++count) {
+    aside = concat(checkpoint.string(), ".damaged-", count);
+  }
+  rename_path(caller, checkpoint, aside);
+  log(LogLevel::warning, "The damaged checkpoint ", checkpoint, " is now ", aside, ".");
 }
 
 }  // namespace thaw::detail

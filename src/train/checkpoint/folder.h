@@ -1,29 +1,23 @@
-// The folder of a run: how its checkpoints are named, verified, published and removed.
+// The folder of a run: how its checkpoints are named, found, published and removed.
 //
 // A checkpoint is a folder named step-N. It is written under a hidden name and renamed when it is
-// whole, and renamed again before it is removed, so a crash never leaves part of one in sight. A
-// step that is saved again becomes step-N.1, because a rename cannot replace a folder.
+// whole, and its checksums get a hidden name before its files are removed, so a crash never leaves
+// part of one in sight. A step that is saved again becomes step-N.1, because a rename cannot
+// replace a folder.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
-#include <string>
+#include <memory>
+#include <mutex>
 #include <string_view>
 #include <vector>
 
 #include <c10/util/FunctionRef.h>
 
-namespace thaw::detail {
+#include "core/ownership.h"
 
-namespace checkpoint_file {
-inline constexpr auto manifest = "checkpoint.json";
-inline constexpr auto model = "model.safetensors";
-inline constexpr auto optimizer = "optimizer.safetensors";
-inline constexpr auto random = "random.safetensors";
-inline constexpr auto tensors = "tensors.safetensors";
-inline constexpr auto checksums = "checksums.txt";
-}  // namespace checkpoint_file
+namespace thaw::detail {
 
 struct CheckpointEntry {
   int64_t step = 0;
@@ -33,17 +27,40 @@ struct CheckpointEntry {
   auto operator<=>(const CheckpointEntry&) const = default;
 };
 
-/// Oldest first.
+/// Oldest first, as they were at one moment. A folder that only has such a name is not among them.
 std::vector<CheckpointEntry> find_checkpoints(std::string_view caller,
                                               const std::filesystem::path& folder);
 
-/// What is wrong with the files, if anything. A newer format cannot be judged, and is an error.
-std::optional<std::string> find_damage(std::string_view caller,
-                                       const std::filesystem::path& checkpoint);
+/// The right to change a folder of checkpoints, which the users in one process share.
+class CheckpointFolder {
+ public:
+  /// An error if another process has it.
+  static std::shared_ptr<CheckpointFolder> take(std::string_view caller,
+                                                const std::filesystem::path& folder);
+  CheckpointFolder(std::string_view caller, const std::filesystem::path& folder);
 
-/// Has `write` fill a hidden folder, adds the checksums, publishes it, and keeps the last `keep`.
-std::filesystem::path publish_checkpoint(
-    std::string_view caller, const std::filesystem::path& folder, int64_t step, int64_t keep,
-    c10::function_ref<void(const std::filesystem::path&)> write);
+  bool is(const std::filesystem::path& folder) const { return lock_.holds(folder); }
+  /// To be held around each change.
+  std::mutex& mutex() { return mutex_; }
+
+ private:
+  FolderLock lock_;
+  std::mutex mutex_;
+};
+
+/// Removes what a killed save or removal left.
+void clear_leftovers(std::string_view caller, const std::filesystem::path& folder);
+
+/// Has `write` fill a hidden folder, and gives that the name of `step`.
+CheckpointEntry publish_checkpoint(std::string_view caller, const std::filesystem::path& folder,
+                                   int64_t step,
+                                   c10::function_ref<void(const std::filesystem::path&)> write);
+
+/// Removes the files that its checksums name, and the folder if that is all. A link to a checkpoint
+/// is the user's, and stays.
+void remove_checkpoint(std::string_view caller, const std::filesystem::path& checkpoint);
+
+/// Out of the way of resuming, but not deleted: the fault may lie with the disk and pass.
+void set_aside(std::string_view caller, const std::filesystem::path& checkpoint);
 
 }  // namespace thaw::detail

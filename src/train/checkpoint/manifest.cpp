@@ -1,10 +1,12 @@
 #include "train/checkpoint/manifest.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/json.h"
 #include "core/messages.h"
-#include "train/checkpoint/folder.h"
+#include "train/checkpoint/optimizer_state.h"
+#include "train/checkpoint/random_state.h"
 
 namespace thaw::detail {
 namespace {
@@ -22,10 +24,38 @@ double number_from_json(const Json& value) {
   return value.get<double>();
 }
 
+/// Version 1 has fields of its own for the few parts that it knew, and no rates.
+std::map<std::string, Manifest::Part> parts_of_version_1(const Json& json, int64_t ranks) {
+  std::map<std::string, Manifest::Part> parts{
+      {part_name::model, {.has_tensors = true}},
+      {part_name::tensors, {.has_tensors = true}},
+      {part_name::random, {.has_tensors = true, .per_rank = true}}};
+  if (json.at("has_tracker").get<bool>()) {
+    for (int64_t rank = 0; rank < ranks; ++rank) {
+      parts[part_name::random].texts[concat(std::to_string(rank), "/", has_tracker_key)] = "true";
+    }
+  }
+  if (json.contains("optimizer")) {
+    parts[part_name::optimizer] = {
+        .has_tensors = true, .texts = {{optimizer_kind_key, json["optimizer"].get<std::string>()}}};
+  }
+  if (json.contains("freezer")) parts[part_name::freezer].texts["state"] = json["freezer"].dump();
+  return parts;
+}
+
+/// 0 if it cannot be read.
+Json format_version(const std::filesystem::path& file) try {
+  const Json json = read_json("Checkpointer", file);
+  return json.contains("version") && json["version"].is_number() ? json["version"] : Json(0);
+} catch (const Error&) {
+  return 0;
+}
+
 }  // namespace
 
-void write_manifest(std::string_view caller, const std::filesystem::path& checkpoint,
-                    const Manifest& manifest) {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Part, has_tensors, per_rank, texts)
+
+std::string manifest_text(std::string_view caller, const Manifest& manifest) try {
   const auto& progress = manifest.progress;
   Json json = {{"version", checkpoint_version},
                {"step", progress.step},
@@ -33,20 +63,25 @@ void write_manifest(std::string_view caller, const std::filesystem::path& checkp
                {"numbers", Json::object()},
                {"texts", progress.texts},
                {"settings", manifest.settings},
-               {"has_tracker", manifest.has_tracker},
+               {"parts", manifest.parts},
                {"ranks", manifest.ranks},
                {"threads", manifest.threads}};
   for (const auto& [name, number] : progress.numbers)
     json["numbers"][name] = number_to_json(number);
-  if (manifest.optimizer) json["optimizer"] = *manifest.optimizer;
-  if (manifest.freezer)
-    json["freezer"] = parse_json(caller, *manifest.freezer, "the Freezer's state");
-  write_json(caller, checkpoint / checkpoint_file::manifest, json);
+  std::string text = json.dump(2) + "\n";
+  // Indented, each value has a line of its own.
+  if (text.size() > max_json_bytes || std::ranges::count(text, '\n') > max_json_values) {
+    fail(caller, "the texts and numbers take ", with_commas(std::ssize(text)),
+         " bytes; the limit is ", with_commas(max_json_bytes), ", in ",
+         with_commas(max_json_values), " values. Keep large data in tensors.");
+  }
+  return text;
+} catch (const Json::type_error&) {
+  fail(caller, "a name, a text or a setting is not UTF-8.");
 }
 
-Manifest read_manifest(std::string_view caller, const std::filesystem::path& checkpoint) {
-  const auto path = checkpoint / checkpoint_file::manifest;
-  const Json json = read_json(caller, path);
+Manifest read_manifest(std::string_view caller, const std::filesystem::path& file) {
+  const Json json = read_json(caller, file);
   Manifest manifest;
   try {
     auto& progress = manifest.progress;
@@ -58,29 +93,42 @@ Manifest read_manifest(std::string_view caller, const std::filesystem::path& che
     }
     json.at("texts").get_to(progress.texts);
     json.at("settings").get_to(manifest.settings);
-    json.at("has_tracker").get_to(manifest.has_tracker);
     json.at("ranks").get_to(manifest.ranks);
     json.at("threads").get_to(manifest.threads);
-    if (json.contains("optimizer")) manifest.optimizer = json["optimizer"].get<std::string>();
-    if (json.contains("freezer")) manifest.freezer = json["freezer"].dump();
+    if (json.at("version") == 1) {
+      manifest.parts = parts_of_version_1(json, manifest.ranks);
+    } else {
+      json.at("parts").get_to(manifest.parts);
+    }
   } catch (const Json::exception& error) {
-    fail(caller, path, " does not describe a checkpoint: ", error.what(), ".");
+    fail(caller, file, " does not describe a checkpoint: ", error.what(), ".");
   }
   return manifest;
 }
 
-void refuse_newer_format(std::string_view caller, const std::filesystem::path& checkpoint) {
-  Json json;
-  try {
-    json = read_json(caller, checkpoint / checkpoint_file::manifest);
-  } catch (const Error&) {
-    return;
-  }
-  const auto version = json.find("version");
-  if (version != json.end() && version->is_number() && *version > checkpoint_version) {
-    fail(caller, checkpoint, " has format version ", version->dump(),
+bool is_newer_format(const std::filesystem::path& file) {
+  return format_version(file) > checkpoint_version;
+}
+
+void refuse_newer_format(std::string_view caller, const std::filesystem::path& file) {
+  if (const Json version = format_version(file); version > checkpoint_version) {
+    fail(caller, file.parent_path(), " has format version ", version.dump(),
          ", and this thaw reads up to version ", checkpoint_version, ". Use a newer thaw.");
   }
+}
+
+std::string list_changes(const Settings& saved, const Settings& own) {
+  const auto shown = [](const Settings& settings, const std::string& name) {
+    return settings.contains(name) ? quote(settings.at(name)) : "not set";
+  };
+  Settings changed;
+  std::ranges::set_symmetric_difference(saved, own, std::inserter(changed, changed.end()));
+  std::string changes;
+  for (const auto& [name, _] : changed) {
+    changes += concat(changes.empty() ? "" : "; ", name, " was ", shown(saved, name),
+                      " and is now ", shown(own, name));
+  }
+  return changes;
 }
 
 }  // namespace thaw::detail

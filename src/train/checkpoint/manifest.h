@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,23 +10,42 @@
 
 namespace thaw::detail {
 
-inline constexpr int64_t checkpoint_version = 1;
+inline constexpr int64_t checkpoint_version = 2;
+
+namespace part_name {
+inline constexpr auto model = "model";
+inline constexpr auto optimizer = "optimizer";
+inline constexpr auto random = "random";
+inline constexpr auto tensors = "tensors";
+inline constexpr auto freezer = "freezer";
+}  // namespace part_name
+
+using Settings = std::map<std::string, std::string>;
 
 struct Manifest {
+  struct Part {
+    bool has_tensors = false;  ///< In a file named for the part.
+    bool per_rank = false;     ///< Then each name starts with the rank and a slash.
+    std::map<std::string, std::string> texts;
+  };
+
   Progress progress;  ///< Without its tensors.
-  std::map<std::string, std::string> settings;
-  std::optional<std::string> optimizer;  ///< Its kind, such as "AdamW".
-  std::optional<std::string> freezer;    ///< Freezer::state().
-  bool has_tracker = false;
+  Settings settings;
+  std::map<std::string, Part> parts;
   int64_t ranks = 1;
   int64_t threads = 1;
 };
 
-void write_manifest(std::string_view caller, const std::filesystem::path& checkpoint,
-                    const Manifest& manifest);
-Manifest read_manifest(std::string_view caller, const std::filesystem::path& checkpoint);
+/// One that read_manifest would refuse is an error.
+std::string manifest_text(std::string_view caller, const Manifest& manifest);
+/// Of this version or an earlier one.
+Manifest read_manifest(std::string_view caller, const std::filesystem::path& file);
 
-/// Fails only if the manifest can be read and has a later version than this library writes.
-void refuse_newer_format(std::string_view caller, const std::filesystem::path& checkpoint);
+/// Whether the manifest can be read and has a later version than this library writes.
+bool is_newer_format(const std::filesystem::path& file);
+void refuse_newer_format(std::string_view caller, const std::filesystem::path& file);
+
+/// `a was "1" and is now "2"; b ...`, or nothing.
+std::string list_changes(const Settings& saved, const Settings& own);
 
 }  // namespace thaw::detail

@@ -6,14 +6,17 @@
 #include <c10/util/Type.h>
 #include <torch/optim.h>
 
-#include <thaw/core/tree.h>
-
 #include "core/messages.h"
+#include "core/view_identity.h"
+#include "train/checkpoint/optimizer_rates.h"
 
 namespace thaw::detail {
 namespace {
 
 namespace optim = torch::optim;
+
+constexpr auto caller = "Checkpointer";
+constexpr auto rates_key = "rates";
 
 /// Points into one parameter's state.
 struct StateFields {
@@ -68,8 +71,7 @@ constexpr OptimizerKind describe_optimizer(std::string_view name) {
       }};
 }
 
-const OptimizerKind& find_optimizer_kind(std::string_view caller,
-                                         const optim::Optimizer& optimizer) {
+const OptimizerKind& find_optimizer_kind(const optim::Optimizer& optimizer) {
   using namespace optim;
   static constexpr OptimizerKind kinds[] = {
       describe_optimizer<SGD, SGDParamState, SGDOptions>("SGD"),
@@ -85,8 +87,8 @@ const OptimizerKind& find_optimizer_kind(std::string_view caller,
          "each name.");
   }
   fail(caller, "the optimizer ", c10::demangle(typeid(optimizer).name()),
-       " cannot be saved: it derives from none of SGD, Adagrad, RMSprop, Adam and AdamW. Leave it ",
-       "out, and keep its state in Progress::tensors.");
+       " cannot be saved: it derives from none of SGD, Adagrad, RMSprop, Adam and AdamW. Make it ",
+       "a thaw::Stateful, and give it to `state`.");
 }
 
 /// The options of each parameter's group. A parameter that joins a group later has the defaults.
@@ -110,12 +112,12 @@ class GroupOptions {
   std::unordered_map<void*, const optim::OptimizerOptions*> options_;
 };
 
-void read_fields(std::string_view caller, const StateDict& saved, const std::string& name,
-                 const at::Tensor& parameter, const StateFields& fields) {
+void read_fields(const StateDict& saved, const std::string& name, const at::Tensor& parameter,
+                 const StateFields& fields) {
   const auto read = [&](const char* field, at::IntArrayRef shape) {
     const auto* tensor = saved.find(name + "/" + field);
     if (tensor && tensor->sizes() != shape) {
-      fail(caller, "the checkpoint is from another model: ", quote(field), " of ", quote(name),
+      fail(caller, "it is from another model: ", quote(field), " of ", quote(name),
            " has the shape ", tensor->sizes(), " there and ", shape, " here.");
     }
     if (!tensor) {
@@ -132,34 +134,78 @@ void read_fields(std::string_view caller, const StateDict& saved, const std::str
   }
 }
 
-}  // namespace
-
-std::string optimizer_kind(std::string_view caller, const ModuleRef& model,
-                           const optim::Optimizer& optimizer) {
-  const auto& kind = find_optimizer_kind(caller, optimizer);
-  std::unordered_set<void*> named;
-  for (const auto& [_, parameter] : named_parameters(model)) {
-    named.insert(parameter.unsafeGetTensorImpl());
-  }
-  for (const auto& group : optimizer.param_groups()) {
-    for (const auto& parameter : group.params()) {
-      if (named.contains(parameter.unsafeGetTensorImpl())) continue;
-      fail(caller, "the optimizer has a tensor of shape ", parameter.sizes(),
-           " that is not a parameter of the model, so it has no name to be saved under.");
+/// The name of a parameter that is rows of a larger tensor, as TrainableTokens' are.
+std::optional<std::string> name_as_rows(const at::Tensor& parameter, const StateDict& tensors) {
+  for (const auto& [name, whole] : tensors) {
+    if (!whole.defined() || whole.dim() == 0 || parameter.dim() == 0 || !whole.has_storage() ||
+        !parameter.has_storage() || !whole.is_alias_of(parameter) || whole.stride(0) == 0) {
+      continue;
+    }
+    const int64_t first = (parameter.storage_offset() - whole.storage_offset()) / whole.stride(0);
+    const int64_t end = first + parameter.size(0);
+    if (first >= 0 && end <= whole.size(0) &&
+        ViewIdentity(whole.detach().slice(0, first, end)) == ViewIdentity(parameter)) {
+      return name + "[" + std::to_string(first) + ":" + std::to_string(end) + "]";
     }
   }
-  return std::string(kind.name);
+  return std::nullopt;
 }
 
-StateDict optimizer_state_dict(std::string_view caller, const ModuleRef& model,
-                               const optim::Optimizer& optimizer) {
-  const auto& kind = find_optimizer_kind(caller, optimizer);
+}  // namespace
+
+OptimizerState::OptimizerState(optim::Optimizer& optimizer, Tensors tensors, bool may_be_replayed)
+    : optimizer_(&optimizer), tensors_(std::move(tensors)), may_be_replayed_(may_be_replayed) {
+  find_optimizer_kind(optimizer);
+  named_parameters();
+}
+
+StateDict OptimizerState::named_parameters() const {
+  const StateDict tensors = tensors_(*optimizer_);
+  StateDict named;
+  std::unordered_set<const void*> seen;
+  std::map<ViewIdentity, std::string> names;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.defined()) names.emplace(ViewIdentity(tensor), name);
+  }
+  // One that is the tensor itself has the first claim to a name. A view only stands for it.
+  std::unordered_map<const void*, std::string> own_names;
+  for (const auto& [name, tensor] : tensors) own_names.emplace(tensor.unsafeGetTensorImpl(), name);
+  for (const auto& group : optimizer_->param_groups()) {
+    for (const auto& parameter : group.params()) {
+      if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
+      const auto own = own_names.find(parameter.unsafeGetTensorImpl());
+      const auto view = names.find(ViewIdentity(parameter));
+      const auto name = own != own_names.end() ? own->second
+                        : view != names.end()  ? view->second
+                                               : name_as_rows(parameter, tensors);
+      if (!name || named.contains(*name)) {
+        fail(
+            caller, "the optimizer has a tensor of shape ", parameter.sizes(),
+            " that is not a parameter of the model, so it has no name to be saved under. Give it, ",
+            "or the module that holds it, to `state`.");
+      }
+      named.insert(*name, parameter);
+    }
+  }
+  // Its state is there for a parameter that joins a group only later.
+  for (const auto& [name, tensor] : tensors) {
+    if (!named.contains(name) && seen.insert(tensor.unsafeGetTensorImpl()).second) {
+      named.insert(name, tensor);
+    }
+  }
+  return named;
+}
+
+StateDict OptimizerState::state_dict() const {
+  const auto& kind = find_optimizer_kind(*optimizer_);
+  const StateDict parameters = named_parameters();
   StateDict saved;
-  std::unordered_set<void*> seen;  // A tied parameter is saved under its first name.
-  for (const auto& [name, parameter] : named_parameters(model)) {
-    const auto state = optimizer.state().find(parameter.unsafeGetTensorImpl());
-    if (state == optimizer.state().end() || !seen.insert(state->first).second) continue;
-    const auto fields = kind.fields(*state->second, optimizer.defaults());
+  saved.metadata() = {{optimizer_kind_key, std::string(kind.name)},
+                      {rates_key, describe_rates(*optimizer_, parameters)}};
+  for (const auto& [name, parameter] : parameters) {
+    const auto state = optimizer_->state().find(parameter.unsafeGetTensorImpl());
+    if (state == optimizer_->state().end()) continue;
+    const auto fields = kind.fields(*state->second, optimizer_->defaults());
     if (fields.step) saved.insert(name + "/step", at::scalar_tensor(*fields.step, at::kLong));
     for (const auto& moment : fields.moments) {
       // SGD's momentum is as sparse as the first gradient was.
@@ -170,25 +216,40 @@ StateDict optimizer_state_dict(std::string_view caller, const ModuleRef& model,
   return saved;
 }
 
-OptimizerStates read_optimizer_states(std::string_view caller, const ModuleRef& model,
-                                      const optim::Optimizer& optimizer, const StateDict& saved) {
-  const auto& kind = find_optimizer_kind(caller, optimizer);
+Stateful::Commit OptimizerState::prepare_load(const StateDict& saved) {
+  const auto& kind = find_optimizer_kind(*optimizer_);
+  const auto& texts = saved.metadata();
+  if (texts.at(optimizer_kind_key) != kind.name) {
+    fail(caller, "it was saved with ", texts.at(optimizer_kind_key), ", and this run has ",
+         kind.name, ".");
+  }
   std::unordered_set<std::string> has_state;
   for (const auto& [key, _] : saved) has_state.insert(key.substr(0, key.rfind('/')));
 
-  const GroupOptions options(optimizer);
-  OptimizerStates states;
-  for (const auto& [name, parameter] : named_parameters(model)) {
-    if (!has_state.contains(name)) continue;
-    auto& state = states[parameter.unsafeGetTensorImpl()] = kind.new_state();
-    read_fields(caller, saved, name, parameter, kind.fields(*state, options.of(parameter)));
+  const StateDict parameters = named_parameters();
+  const GroupOptions options(*optimizer_);
+  const auto states = std::make_shared<std::remove_cvref_t<decltype(optimizer_->state())>>();
+  for (const auto& [name, parameter] : parameters) {
+    if (has_state.erase(name) == 0) continue;
+    auto& state = (*states)[parameter.unsafeGetTensorImpl()] = kind.new_state();
+    read_fields(saved, name, parameter, kind.fields(*state, options.of(parameter)));
+  }
+  if (!has_state.empty()) {
+    fail(caller, "it has state for ", quote(*has_state.begin()), ", which this run lacks.");
   }
   // Adagrad makes its state in its constructor and cannot step without it.
   if (kind.name == "Adagrad") {
-    for (const auto& [parameter, state] : optimizer.state())
-      states.emplace(parameter, state->clone());
+    for (const auto& [parameter, state] : optimizer_->state()) {
+      states->emplace(parameter, state->clone());
+    }
   }
-  return states;
+  return [optimizer = optimizer_, states,
+          rates = texts.contains(rates_key) ? prepare_rates(*optimizer_, parameters,
+                                                            texts.at(rates_key), may_be_replayed_)
+                                            : Commit()] {
+    optimizer->state() = std::move(*states);
+    if (rates) rates();
+  };
 }
 
 }  // namespace thaw::detail

@@ -1,32 +1,35 @@
-// An optimizer's state as tensors named PARAMETER/FIELD, such as "head.weight/exp_avg".
+// An optimizer as a part of a checkpoint: tensors named PARAMETER/FIELD, such as
+// "head.weight/exp_avg", and the texts "kind" and "rates".
 #pragma once
 
-#include <memory>
-#include <string>
-#include <string_view>
+#include <functional>
 
 #include <torch/optim/optimizer.h>
 
-#include <thaw/core/module_ref.h>
-#include <thaw/core/state_dict.h>
+#include <thaw/core/stateful.h>
 
 namespace thaw::detail {
 
-using OptimizerStates =
-    ska::flat_hash_map<void*, std::unique_ptr<torch::optim::OptimizerParamState>>;
+inline constexpr auto optimizer_kind_key = "kind";
 
-/// The stock class that `optimizer` is or derives from. One that cannot be saved, or that has a
-/// parameter from outside `model`, is an error.
-std::string optimizer_kind(std::string_view caller, const ModuleRef& model,
-                           const torch::optim::Optimizer& optimizer);
+class OptimizerState final : public Stateful {
+ public:
+  /// The tensors of the run, after which an optimizer's parameters are named.
+  using Tensors = std::function<StateDict(const torch::optim::Optimizer&)>;
 
-/// Shares the optimizer's memory.
-StateDict optimizer_state_dict(std::string_view caller, const ModuleRef& model,
-                               const torch::optim::Optimizer& optimizer);
+  /// A kind of optimizer that cannot be saved, or a parameter without a name, is an error.
+  OptimizerState(torch::optim::Optimizer& optimizer, Tensors tensors, bool may_be_replayed);
 
-/// What optimizer.state() must become, on each parameter's device and in its layout.
-OptimizerStates read_optimizer_states(std::string_view caller, const ModuleRef& model,
-                                      const torch::optim::Optimizer& optimizer,
-                                      const StateDict& saved);
+  StateDict state_dict() const override;
+  Commit prepare_load(const StateDict& saved) override;
+
+ private:
+  /// Those of its groups, then all other tensors of the run. A tied one has its first name.
+  StateDict named_parameters() const;
+
+  torch::optim::Optimizer* optimizer_;
+  Tensors tensors_;
+  bool may_be_replayed_;
+};
 
 }  // namespace thaw::detail

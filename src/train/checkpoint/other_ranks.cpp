@@ -5,11 +5,11 @@
 namespace thaw::detail {
 namespace {
 
-std::atomic<bool> other_ranks_noted = false;
+std::atomic<bool> other_ranks_exist = false;
 
 }  // namespace
 
-void note_other_ranks() { other_ranks_noted = true; }
-bool take_note_of_other_ranks() { return other_ranks_noted.exchange(false); }
+void set_has_other_ranks(bool has_others) { other_ranks_exist = has_others; }
+bool has_other_ranks() { return other_ranks_exist; }
 
 }  // namespace thaw::detail

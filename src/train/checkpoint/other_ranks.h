@@ -5,9 +5,8 @@
 
 namespace thaw::detail {
 
-/// This process has begun to train a model together with others.
-THAW_API void note_other_ranks();
-/// True once after that.
-bool take_note_of_other_ranks();
+/// Says that this process has become, or has ceased to be, one of several.
+THAW_API void set_has_other_ranks(bool has_others);
+bool has_other_ranks();
 
 }  // namespace thaw::detail

@@ -1,26 +1,25 @@
-// The random state of every rank, as tensors named RANK/default/DEVICE and RANK/streams/NAME/FIELD.
+// A rank's generators and streams as a part of a checkpoint: default/DEVICE, global/NAME/FIELD for
+// those of global_rng(), and streams/NAME/FIELD for those of the run's own tracker.
 #pragma once
 
-#include <optional>
-
-#include <thaw/random/state.h>
-#include <thaw/random/tracker.h>
-#include <thaw/train/ranks.h>
+#include <thaw/core/stateful.h>
 
 namespace thaw::detail {
 
-/// Every rank must call it, and gets the same result. `tracker` may be null.
-StateDict gather_random_state(const Ranks& ranks, const RngTracker* tracker);
+/// The text that says that the run had a tracker, which may have had no streams.
+inline constexpr auto has_tracker_key = "has_tracker";
 
-/// One rank's part of it, checked when it is made so that restoring it cannot fail.
-class RankRandomState {
+class RandomState final : public Stateful {
  public:
-  RankRandomState(const StateDict& saved, int rank);
-  void restore(RngTracker* tracker) const;
+  /// `tracker` may be null.
+  explicit RandomState(Stateful* tracker) : tracker_(tracker) {}
+
+  StateDict state_dict() const override;
+  Commit prepare_load(const StateDict& saved) override;
+  bool is_per_rank() const override { return true; }
 
  private:
-  RngState defaults_;
-  StateDict streams_;
+  Stateful* tracker_;
 };
 
 }  // namespace thaw::detail

@@ -1,0 +1,65 @@
+#include "train/checkpoint/optimizer_rates.h"
+
+#include <cmath>
+#include <set>
+#include <unordered_map>
+
+#include "core/json.h"
+#include "core/messages.h"
+#include "train/checkpoint/restored_rate.h"
+
+namespace thaw::detail {
+namespace {
+
+using GroupNames = std::set<std::string>;
+
+std::vector<GroupNames> names_of_groups(const torch::optim::Optimizer& optimizer,
+                                        const StateDict& parameters) {
+  std::unordered_map<const void*, std::string> names;
+  for (const auto& [name, parameter] : parameters) names[parameter.unsafeGetTensorImpl()] = name;
+  std::vector<GroupNames> groups;
+  for (const auto& group : optimizer.param_groups()) {
+    GroupNames& members = groups.emplace_back();
+    for (const auto& tensor : group.params())
+      members.insert(names.at(tensor.unsafeGetTensorImpl()));
+  }
+  return groups;
+}
+
+}  // namespace
+
+std::string describe_rates(const torch::optim::Optimizer& optimizer, const StateDict& parameters) {
+  std::map<GroupNames, double> rates;
+  const auto groups = names_of_groups(optimizer, parameters);
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const double rate = optimizer.param_groups()[i].options().get_lr();
+    if (!groups[i].empty() && std::isfinite(rate)) rates[groups[i]] = rate;
+  }
+  return Json{{"default", optimizer.defaults().get_lr()}, {"groups", rates}}.dump();
+}
+
+Stateful::Commit prepare_rates(torch::optim::Optimizer& optimizer, const StateDict& parameters,
+                               const std::string& described, bool may_be_replayed) {
+  const Json saved = Json::parse(described);
+  const auto saved_rates = saved.at("groups").get<std::map<GroupNames, double>>();
+  const double old_default = saved.at("default").is_number() ? saved["default"].get<double>() : NAN;
+  const double new_default = optimizer.defaults().get_lr();
+
+  std::map<size_t, double> rates;
+  const auto groups = names_of_groups(optimizer, parameters);
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const auto found = saved_rates.find(groups[i]);
+    if (found == saved_rates.end()) continue;
+    if (found->second != old_default || new_default == old_default) rates[i] = found->second;
+  }
+  return [=, &optimizer] {
+    for (const auto& [i, rate] : rates) {
+      restore_rate(optimizer.param_groups()[i], rate, may_be_replayed);
+    }
+    if (rates.empty() || new_default == old_default) return;
+    log(LogLevel::warning, "The optimizer's default rate was ", old_default, " and is now ",
+        new_default, ", but its groups go on at their saved rates. Set others after the resume.");
+  };
+}
+
+}  // namespace thaw::detail

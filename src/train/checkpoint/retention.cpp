@@ -1,0 +1,157 @@
+#include "train/checkpoint/retention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+#include <set>
+
+#include <thaw/formats/read.h>
+#include <thaw/weights/load.h>
+
+#include "train/checkpoint/module_state.h"
+#include "train/checkpoint/stored.h"
+
+namespace thaw::detail {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+struct WholeCheckpoint {
+  CheckpointEntry entry;
+  std::map<std::string, double> numbers;
+};
+
+/// Nothing if it is damaged.
+std::optional<WholeCheckpoint> verified(std::string_view caller, const CheckpointEntry& entry) try {
+  return WholeCheckpoint{entry, StoredCheckpoint(caller, entry.path).manifest().progress.numbers};
+} catch (const DamagedCheckpoint&) {
+  return std::nullopt;
+}
+
+/// How the run that saved it differs from this one, as a clause.
+std::optional<std::string> find_run_difference(const Retention& run, const fs::path& checkpoint) {
+  const auto saved = read_manifest(run.caller, checkpoint / manifest_file);
+  if (const auto changes = list_changes(saved.settings, run.options.settings); !changes.empty()) {
+    return "with other settings: " + changes;
+  }
+  const auto weights = read_state_dict(checkpoint / part_file(part_name::model),
+                                       {.device = at::kCPU, .format = "safetensors", .map = true});
+  const auto difference = find_model_difference(weights, state_dict(run.model));
+  return difference ? std::optional("of another model: " + *difference) : std::nullopt;
+}
+
+/// Those that have the metric, the best first. Of equals the earliest step wins, in its last save.
+std::vector<WholeCheckpoint> ranked(std::vector<WholeCheckpoint> all, const KeepBest& best) {
+  std::erase_if(all, [&](const auto& each) {
+    return !each.numbers.contains(best.metric) || std::isnan(each.numbers.at(best.metric));
+  });
+  std::ranges::sort(all, {}, [&](const auto& each) {
+    const double value = each.numbers.at(best.metric);
+    return std::tuple(best.maximize ? -value : value, each.entry.step, -each.entry.repeat);
+  });
+  return all;
+}
+
+void warn_on_failure(c10::function_ref<void()> work) try { work(); } catch (const Error& error) {
+  log(LogLevel::warning, "An old checkpoint stays: ", error.cause());
+}
+
+}  // namespace
+
+void Retention::adopt() const {
+  for (const auto& entry : find_checkpoints(caller, folder)) {
+    if (lineage.has(entry.path, options.settings)) continue;
+    try {
+      if (!find_run_difference(*this, entry.path)) lineage.add(entry.path, options.settings);
+    } catch (const Error& error) {  // Then it is not known to be this run's.
+      log(LogLevel::debug, error.what());
+    }
+  }
+}
+
+void Retention::check_may_save(int64_t step) const {
+  const auto entries = find_checkpoints(caller, folder);
+  const bool has_own = std::ranges::any_of(
+      entries, [&](const auto& entry) { return lineage.has(entry.path, options.settings); });
+  for (const auto& entry : std::views::reverse(entries)) {
+    if ((has_own && entry.step <= step) || !verified(caller, entry)) continue;
+    const auto difference = has_own ? std::nullopt : find_run_difference(*this, entry.path);
+    if (difference) {
+      fail(caller, folder, " holds the checkpoints of another run, ", *difference,
+           ". Save into another folder.");
+    }
+    if (entry.step > step) {
+      fail(caller, "step ", step, " would be hidden by the later checkpoint ", entry.path,
+           ". Resume from that one, or save into another folder. To keep the best checkpoint ",
+           "beside the latest, set `best`.");
+    }
+    // A resumed run may have had a second folder. It adds to that one, and removes nothing there.
+    if (lineage.has_resumed()) return;
+    fail(caller, folder, " holds the checkpoints of an earlier run. Continue it with resume(), ",
+         "save into another folder, or start afresh with remove_checkpoints().");
+  }
+}
+
+void Retention::prune(const CheckpointEntry& newest) const {
+  std::vector<CheckpointEntry> own;
+  warn_on_failure([&] {
+    for (const auto& entry : find_checkpoints(caller, folder)) {
+      if (entry > newest) {  // check_may_save has found it damaged.
+        warn_on_failure([&] { set_aside(caller, entry.path); });
+      } else if (lineage.has(entry.path, options.settings)) {
+        own.push_back(entry);
+      }
+    }
+  });
+  const bool repeats = std::ranges::adjacent_find(own, {}, &CheckpointEntry::step) != own.end();
+  if (std::ssize(own) <= options.keep && !repeats) return;
+
+  std::vector<WholeCheckpoint> whole;
+  for (const auto& entry : own) {
+    warn_on_failure([&] {
+      if (auto checkpoint = verified(caller, entry)) {
+        whole.push_back(std::move(*checkpoint));
+      } else {
+        set_aside(caller, entry.path);
+      }
+    });
+  }
+  std::map<int64_t, fs::path> latest;
+  for (const auto& [entry, _] : std::views::reverse(whole)) {
+    if (std::ssize(latest) < options.keep) latest.emplace(entry.step, entry.path);
+  }
+  std::set<fs::path> kept;
+  for (const auto& [_, path] : latest) kept.insert(path);
+  if (options.best) {
+    const auto order = ranked(whole, *options.best);
+    for (const auto& each : std::views::take(order, options.best->keep))
+      kept.insert(each.entry.path);
+  }
+  for (const auto& each : whole) {
+    const fs::path& path = each.entry.path;
+    if (kept.contains(path)) continue;
+    lineage.remove(path);
+    warn_on_failure([&] { remove_checkpoint(caller, path); });
+  }
+}
+
+std::optional<fs::path> Retention::best() const {
+  std::vector<WholeCheckpoint> whole;
+  for (const auto& entry : find_checkpoints(caller, folder)) {
+    if (auto checkpoint = verified(caller, entry)) whole.push_back(std::move(*checkpoint));
+  }
+  const auto order = ranked(whole, *options.best);
+  if (!order.empty()) return order.front().entry.path;
+  std::vector<std::string> names;
+  if (!whole.empty()) {
+    for (const auto& [name, _] : whole.back().numbers) names.push_back(name);
+  }
+  if (!names.empty() && std::ranges::count(names, options.best->metric) == 0) {
+    fail(caller, "no checkpoint has the number ", quote(options.best->metric), ".",
+         suggest(options.best->metric, names));
+  }
+  return std::nullopt;
+}
+
+}  // namespace thaw::detail
