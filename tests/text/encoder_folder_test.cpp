@@ -58,10 +58,45 @@ TEST_CASE("an old masked-language checkpoint loads as an encoder without a poole
              load_encoder(tiny_model("tiny-bert"))->forward(padded_input()).last_hidden_state);
 }
 
+TEST_CASE("a config as Google's first BERTs have it, without a type, loads") {
+  const TempDir folder;
+  with_config(folder, "tiny-bert", {{"model_type", nullptr}, {"architectures", nullptr}});
+  CHECK(load_encoder(folder.path())->config() == load_encoder(tiny_model("tiny-bert"))->config());
+}
+
+TEST_CASE("an adapter beside the weights is refused by name") {
+  const TempDir folder;
+  with_config(folder, "tiny-bert", nlohmann::json::object());
+  folder.write("adapter_model.safetensors", "");
+  CHECK_FAILS(load_encoder(folder.path()), "adapter_model.safetensors");
+}
+
+TEST_CASE("a sentence-transformers folder keeps its pooling files") {
+  const TempDir folder, saved;
+  with_config(folder, "tiny-bert", nlohmann::json::object());
+  const std::map<std::string, std::string> files{
+      {"modules.json",
+       R"([{"path": ""}, {"path": "1_Pooling"}, {"path": "2_Dense"}, {"path": "3_N"}])"},
+      {"sentence_bert_config.json", R"({"max_seq_length": 64})"},
+      {"1_Pooling/config.json", R"({"pooling_mode_mean_tokens": true})"},
+      {"2_Dense/model.safetensors", "weights"}};
+  for (const auto& [name, bytes] : files) folder.write(name, bytes);
+  folder.write("1_Pooling/notes.txt", "private");
+  const auto copy = load_encoder(folder.path())->clone();
+  thaw::text::save_encoder(saved.path(),
+                           std::dynamic_pointer_cast<thaw::text::Encoder::Impl>(copy));
+  for (const auto& [name, bytes] : files) CHECK(read_bytes(saved / name) == bytes);
+  CHECK_FALSE(std::filesystem::exists(saved / "1_Pooling/notes.txt"));
+
+  folder.write("modules.json", R"([{"path": "../other"}])");
+  CHECK_FAILS(load_encoder(folder.path()), "not a plain name");
+}
+
 TEST_CASE("an unsupported or broken config is refused by name") {
   const auto [changes, message] = GENERATE(table<std::string, std::string>({
       {R"({"model_type": "gpt2", "hidden_size": [1]})", R"(model_type "gpt2", which is not)"},
-      {R"({"model_type": null, "architectures": null})", R"(has no "model_type")"},
+      {R"({"model_type": null, "architectures": null, "type_vocab_size": 1})",
+       R"(has no "model_type")"},
       {R"({"is_decoder": true})", "is_decoder true, which is not supported"},
       {R"({"add_cross_attention": true})", "add_cross_attention true"},
       {R"({"position_embedding_type": "relative_key"})",

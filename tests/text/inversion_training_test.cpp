@@ -3,6 +3,7 @@
 #include <thaw/freeze/freezer.h>
 #include <thaw/text/classifier.h>
 #include <thaw/text/textual_inversion.h>
+#include <thaw/train/adamw.h>
 #include <thaw/train/checkpoint.h>
 
 #include "text/inversion_support.h"
@@ -268,4 +269,51 @@ TEST_CASE("a placeholder is saved in diffusers' layout", "[inversion]") {
   save_textual_inversion(file, tokenizer, table, {.tokens = {"<a>"}});
   CHECK(thaw::read_state_dict(file).names() == Strings{"<a>"});
   CHECK_SAME(thaw::read_state_dict(file).at("<a>"), vectors);
+}
+
+TEST_CASE("a token is not saved over another", "[inversion]") {
+  Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
+  const torch::nn::Embedding table(tokenizer.size(), 4);
+  for (const char* token : {"<cat>", "<dog>"}) add_placeholder(token, tokenizer, table);
+  const TempDir folder;
+  const auto save = [&](const std::filesystem::path& path, const std::string& token) {
+    return save_textual_inversion(path, tokenizer, table, {.tokens = {token}});
+  };
+  const auto file = save(folder.path(), "<cat>");
+  save(folder.path(), "<cat>");
+  CHECK_FAILS(save(folder.path(), "<dog>"), "belongs to the token \"<cat>\"");
+  CHECK_FAILS(save(file, "<dog>"), "belongs to the token \"<cat>\"");
+  CHECK_FAILS(save(folder.write("model.safetensors", "weights"), "<dog>"), "no record of writing");
+  std::filesystem::rename(file, folder / "learned_embeds.bin");
+  CHECK_FAILS(save(folder.path(), "<dog>"), "learned_embeds.bin");
+  CHECK(save(folder / "dog.safetensors", "<dog>") == folder / "dog.safetensors");
+}
+
+TEST_CASE("tokens resume as a part of a larger run", "[inversion]") {
+  const bool are_declared = GENERATE(false, true);
+  const LogCapture quiet;
+  const auto train = [&](const TempDir& folder, int64_t steps) {
+    torch::manual_seed(0);
+    Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
+    torch::nn::Embedding table(tokenizer.size(), 4);
+    torch::nn::Linear head(4, 1);
+    add_placeholder("<a>", tokenizer, table, {.vectors = 2});
+    TrainableTokens tokens(tokenizer, table);
+    thaw::AdamW optimizer(tokens.parameters(), {.lr = 0.1});
+    // Either the run's model has the table, or the tokens are a part of their own.
+    const auto checkpoints =
+        are_declared ? thaw::Checkpointer(folder.path(), head,
+                                          {.optimizer = &optimizer, .state = {{"tokens", &tokens}}})
+                     : thaw::Checkpointer(folder.path(), table, {.optimizer = &optimizer});
+    for (auto step = checkpoints.resume().value_or(thaw::Progress()).step; step < steps; ++step) {
+      optimizer.zero_grad();
+      head(table(torch::arange(tokenizer.size()))).square().sum().backward();
+      optimizer.step();
+    }
+    checkpoints.save({.step = steps});
+    return table->weight.detach();
+  };
+  const TempDir whole, broken;
+  train(broken, 2);
+  CHECK_SAME(train(broken, 5), train(whole, 5));
 }

@@ -58,6 +58,55 @@ TEST_CASE("a tokenizer.json without a character map still splits at white space"
   CHECK(tokenizer.tokenize("the\tcat\n") == tokenizer.tokenize("the cat"));
 }
 
+// The cases come from tests/reference/tokenizer_folders.py.
+TEST_CASE("each file of a folder counts as it does for transformers", "[tokenizer]") {
+  const auto expected = expected_ids("folders");
+  for (const auto& each : expected["cases"]) {
+    CAPTURE(each["changes"].dump().substr(0, 600), each["settings"].dump(),
+            each["with_model_config"].dump());
+    const std::string name = each["model"];
+    auto description = parse_file(tiny_folder(name) / "tokenizer.json");
+    const auto own = description["normalizer"];
+    description.update(each["changes"]);
+    if (description["normalizer"].contains("normalizers"))
+      description["normalizer"]["normalizers"][0] = own;
+    const TempDir folder;
+    folder.write("tokenizer.json", description.dump());
+    folder.write("tokenizer_config.json", each["settings"].dump());
+    if (each["with_model_config"])
+      copy_tiny_files(name, {"config.json", native_file(name)}, folder);
+    load_tokenizer(folder.path())->save(folder / "saved");
+
+    for (const auto& path : {folder.path(), folder / "saved"}) {
+      const auto tokenizer = load_tokenizer(path);
+      for (size_t i = 0; i < expected["texts"].size(); ++i) {
+        CAPTURE(path, expected["texts"][i].dump());
+        CHECK(tokenizer->encode(expected["texts"][i].get<std::string>()).ids ==
+              each["ids"][i].get<Ids>());
+      }
+      CHECK(tokenizer->encode("the cat is in the old house", {.max_length = 5}).ids ==
+            each["cut"].get<Ids>());
+    }
+  }
+}
+
+TEST_CASE("a vocab.txt without settings is cased if its words are", "[tokenizer]") {
+  const auto tokens = [](const std::string& words) {
+    return load_beside("tiny-bert", {{"vocab.txt", "[UNK]\n[CLS]\n" + words}}).tokenize("The");
+  };
+  CHECK(tokens("the\nThe\n") == Strings{"The"});
+  CHECK(tokens("the\n") == Strings{"the"});
+}
+
+TEST_CASE("the vocab.txt of a real model shows whether it is cased", "[tokenizer][hub]") {
+  const std::string name = GENERATE("uncased", "cased", "multilingual-cased");
+  const auto model = hub_model("google-bert/bert-base-" + name, "vocab.txt");
+  const TempDir folder;
+  folder.write("vocab.txt", read_bytes(model / "vocab.txt"));
+  CHECK(load_tokenizer(folder.path())->encode("The Café").ids ==
+        load_tokenizer(model)->encode("The Café").ids);
+}
+
 TEST_CASE("vocab.txt is read as editors save it", "[tokenizer]") {
   const Strings expected = {"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "é"};
   const auto joined = [&](const std::string& line_end) {

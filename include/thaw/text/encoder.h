@@ -113,6 +113,7 @@ class THAW_API EncoderImpl : public torch::nn::Module {
 
  private:
   friend class SequenceClassifierImpl;
+  friend struct detail::EncoderParts;
 
   /// Gives an encoder without a pooler a random one.
   void ensure_pooler();
@@ -137,7 +138,8 @@ THAW_API EncoderConfig load_encoder_config(const std::filesystem::path& folder);
 THAW_API Encoder load_encoder(const std::filesystem::path& folder,
                               const ModelOptions& options = {});
 
-/// Writes config.json and model.safetensors, for load_encoder and transformers' AutoModel.
+/// Writes config.json and model.safetensors, for load_encoder and transformers' AutoModel. An
+/// encoder from a sentence-transformers folder brings that folder's pooling files along.
 THAW_API void save_encoder(const std::filesystem::path& folder, const Encoder& encoder);
 
 }  // namespace thaw::text

@@ -18,6 +18,7 @@
 #include <thaw/core/api.h>
 #include <thaw/core/module_ref.h>
 #include <thaw/core/state_dict.h>
+#include <thaw/core/stateful.h>
 #include <thaw/text/vocabulary.h>
 
 namespace thaw::text {
@@ -89,7 +90,8 @@ THAW_API void unload_textual_inversion(Vocabulary& tokenizer, const ModuleRef& e
                                        const PlaceholderSelection& selection = {});
 
 /// Writes one placeholder as diffusers reads it, and returns the file. `path` ends in
-/// ".safetensors", or is a folder, which gets learned_embeds.safetensors.
+/// ".safetensors", or is a folder, which gets learned_embeds.safetensors. A file there that holds
+/// anything but this token is an error.
 THAW_API std::filesystem::path save_textual_inversion(const std::filesystem::path& path,
                                                       const Vocabulary& tokenizer,
                                                       const ModuleRef& encoder,
@@ -101,13 +103,13 @@ THAW_API std::filesystem::path save_textual_inversion(const std::filesystem::pat
 /// Make it after casting and moving the encoder. It keeps the table's requires_grad set and puts
 /// the flag back at its end: a Freezer allows for that, but do not clear the flag yourself
 /// meanwhile. It may outlive the encoder.
-class THAW_API TrainableTokens {
+class THAW_API TrainableTokens : public Stateful {
  public:
   [[nodiscard]] TrainableTokens(const Vocabulary& tokenizer, const ModuleRef& encoder,
                                 const PlaceholderSelection& selection = {});
   TrainableTokens(TrainableTokens&&) noexcept;
   TrainableTokens& operator=(TrainableTokens&&) noexcept;
-  ~TrainableTokens();
+  ~TrainableTokens() override;
 
   /// For the optimizer: [vectors, width] for each placeholder, in the order of their ids. They are
   /// the table's own memory, so a step reaches the encoder at once.
@@ -117,6 +119,10 @@ class THAW_API TrainableTokens {
   /// "%25". It is the model to give a Checkpointer or a DataParallel, or to register in yours if
   /// more than the tokens learn. The tokens go on training for as long as anything holds it.
   std::shared_ptr<torch::nn::Module> module() const;
+
+  /// Those of module(), for CheckpointOptions::state.
+  StateDict state_dict() const override;
+  Commit prepare_load(const StateDict& saved) override;
 
  private:
   class Route;

@@ -74,6 +74,8 @@ void SequenceClassifierImpl::train(bool on) {
 std::shared_ptr<torch::nn::Module> SequenceClassifierImpl::clone(
     const std::optional<at::Device>& device) const {
   const Encoder blank(std::make_shared<detail::EncoderParts>(encoder_->config()));
+  detail::EncoderParts::of(*blank).sentence_files =
+      detail::EncoderParts::of(*encoder_).sentence_files;
   SequenceClassifier copy(blank, options_);
   detail::finish_clone(*this, *copy, device);
   return copy.ptr();

@@ -29,7 +29,7 @@ void for_each_field(Config& config, const Visit& visit) {
 
 // The first BERT folders have no model_type.
 std::string model_type_of(std::string_view caller, std::string_view source, const Json& json) {
-  if (json.contains("model_type")) {
+  if (!json.value("model_type", Json()).is_null()) {
     return json["model_type"].is_string() ? json["model_type"].get<std::string>()
                                           : json["model_type"].dump();
   }
@@ -38,7 +38,15 @@ std::string model_type_of(std::string_view caller, std::string_view source, cons
   if (architectures.starts_with("[\"XLMRobertaFor") || architectures == "[\"XLMRobertaModel\"]") {
     return "xlm-roberta";
   }
-  fail(caller, source, " has no \"model_type\"");
+  // Google's own have no architectures either. ALBERT, ELECTRA and RoBERTa share their keys, and
+  // show in an embedding size, or in padding and token types.
+  const auto has = [&](const char* key) { return json.contains(key); };
+  if (architectures == "null" && has("hidden_size") && has("num_hidden_layers") &&
+      has("num_attention_heads") && has("intermediate_size") && !has("embedding_size") &&
+      json.value("type_vocab_size", Json()) != 1 && json.value("pad_token_id", Json()) != 1) {
+    return "bert";
+  }
+  fail(caller, source, " has no \"model_type\", and is not the config of a BERT");
 }
 
 void require_choice(std::string_view caller, std::string_view source, std::string_view key,

@@ -57,12 +57,14 @@ std::shared_ptr<torch::nn::Module> EncoderImpl::clone(
     const std::optional<at::Device>& device) const {
   Encoder copy(std::make_shared<detail::EncoderParts>(config()));
   detail::finish_clone(*this, *copy, device);
+  copy->parts_->sentence_files = parts_->sentence_files;
   return copy.ptr();
 }
 
 // How a Cloneable parent fills the encoder that its reset() has made.
 void EncoderImpl::clone_(Module& original, const std::optional<at::Device>& device) {
   detail::finish_clone(original, *this, device);
+  parts_->sentence_files = dynamic_cast<EncoderImpl&>(original).parts_->sentence_files;
 }
 
 void EncoderImpl::ensure_pooler() {

@@ -1,5 +1,8 @@
 // Encoders and classifiers to and from Hugging Face model folders.
+#include "formats/folder.h"
+
 #include <algorithm>
+#include <list>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -64,13 +67,15 @@ class ModelFolder {
                    " is not a folder. To get a model from the hub, run `hf download NAME`, which "
                    "prints its folder.");
     }
+    detail::refuse_adapter(caller, path);
     json_ = detail::read_json(caller, path / "config.json");
     config_ = detail::config_from_json(caller, source_, json_);
   }
 
   const EncoderConfig& config() const { return config_; }
 
-  StateDict weights() const { return read_state_dict(path_, {.device = at::kCPU}); }
+  // Mapped, since they are copied into a model at once.
+  StateDict weights() const { return read_state_dict(path_, {.device = at::kCPU, .map = true}); }
 
   Encoder encoder(const StateDict& weights, bool with_pooler, const ModelOptions& options) const {
     if (!c10::isFloatingType(options.dtype)) {
@@ -82,6 +87,13 @@ class ModelFolder {
     for (const auto& entry : weights) held += static_cast<double>(entry.second.numel());
     if (const double needed = detail::parameter_count(config_); needed > 2 * held) {
       refuse_weights("it describes ", needed, " parameters, and they hold ", held);
+    }
+
+    // RoBERTa has BERT's sizes and names under another prefix, and counts positions otherwise.
+    if (config_.model_type == "bert" && json_.value("model_type", Json()).is_null() &&
+        std::ranges::any_of(
+            weights, [](const auto& entry) { return entry.first.starts_with("roberta."); })) {
+      refuse_config("no \"model_type\", and the weights are not BERT's");
     }
 
     EncoderConfig config = config_;
@@ -108,7 +120,7 @@ class ModelFolder {
       }
       return report;
     } catch (const LoadError& error) {
-      throw LoadError(detail::concat("the weights do not fit ", source_, ": ", cause_of(error)),
+      throw LoadError(detail::concat("the weights do not fit ", source_, ": ", error.cause()),
                       error.report());
     }
   }
@@ -142,11 +154,6 @@ class ModelFolder {
   }
 
  private:
-  static std::string_view cause_of(const Error& error) {
-    const std::string_view message = error.what();
-    return message.substr(message.find(": ") + 2);
-  }
-
   template <class... Parts>
   [[noreturn]] void refuse_config(const Parts&... parts) const {
     detail::fail(caller_, source_, " has ", parts...);
@@ -172,18 +179,22 @@ Json folder_config(const Encoder& encoder, std::string_view task) {
 }
 
 void write_model_folder(std::string_view caller, const std::filesystem::path& folder,
-                        const Json& config, const StateDict& weights) {
-  std::string text;
+                        const Json& config, const StateDict& weights,
+                        detail::SentenceFiles files = {}) {
+  detail::refuse_adapter(caller, folder);
   try {
-    text = config.dump(2) + "\n";
+    files["config.json"] = config.dump(2) + "\n";
   } catch (const Json::type_error&) {
     detail::fail(caller, "a label is not valid UTF-8");
   }
-  // The config is put in place only once the weights, which are likelier to fail, are written.
-  detail::AtomicFile config_file(caller, folder / "config.json");
-  config_file.write(text);
+  // These are put in place only once the weights, which are likelier to fail, are written.
+  std::list<detail::AtomicFile> drafts;
+  for (const auto& [name, bytes] : files) {
+    drafts.emplace_back(caller, folder / name).write(bytes);
+    drafts.back().sync();
+  }
   write_safetensors(folder / "model.safetensors", weights);
-  config_file.commit();
+  for (auto& draft : drafts) draft.commit();
 }
 
 }  // namespace
@@ -193,16 +204,22 @@ EncoderConfig load_encoder_config(const std::filesystem::path& folder) {
 }
 
 Encoder load_encoder(const std::filesystem::path& folder, const ModelOptions& options) {
-  const ModelFolder source("text::load_encoder", folder);
+  constexpr auto caller = "text::load_encoder";
+  const ModelFolder source(caller, folder);
   const StateDict weights = source.weights();
   const bool with_pooler = std::ranges::any_of(
       weights, [](const auto& entry) { return entry.first.ends_with("pooler.dense.weight"); });
-  return source.encoder(weights, with_pooler, options);
+  Encoder encoder = source.encoder(weights, with_pooler, options);
+  detail::EncoderParts::of(*encoder).sentence_files =
+      std::make_shared<detail::SentenceFiles>(detail::read_sentence_files(caller, folder));
+  return encoder;
 }
 
 void save_encoder(const std::filesystem::path& folder, const Encoder& encoder) {
   const StateDict weights = weights_to_export(encoder, encoder);
-  write_model_folder("text::save_encoder", folder, folder_config(encoder, "Model"), weights);
+  const auto& files = detail::EncoderParts::of(*encoder).sentence_files;
+  write_model_folder("text::save_encoder", folder, folder_config(encoder, "Model"), weights,
+                     files ? *files : detail::SentenceFiles());
 }
 
 SequenceClassifier load_classifier(const std::filesystem::path& folder,

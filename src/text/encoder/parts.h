@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "text/encoder/layer.h"
+#include "text/encoder/sentence_files.h"
 
 namespace thaw::detail::encoder {
 
@@ -59,10 +60,13 @@ struct EncoderParts {
   /// On the CPU and uninitialised. `config` has been checked.
   explicit EncoderParts(const text::EncoderConfig& config);
 
+  static EncoderParts& of(const text::EncoderImpl& encoder) { return *encoder.parts_; }
+
   text::EncoderConfig config;
   encoder::Embeddings embeddings;
   encoder::Stack stack;
   encoder::Pooler pooler{nullptr};
+  std::shared_ptr<const SentenceFiles> sentence_files;  ///< May be null.
 };
 
 /// Draws the weights under `module` as transformers does, from the CPU's default generator.

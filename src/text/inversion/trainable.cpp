@@ -12,6 +12,7 @@
 #include <torch/nn/modules/embedding.h>
 
 #include <thaw/text/textual_inversion.h>
+#include <thaw/train/state_ref.h>
 
 #include "core/messages.h"
 #include "text/inversion/accumulator.h"
@@ -130,5 +131,11 @@ std::vector<at::Tensor> TrainableTokens::parameters() const {
 }
 
 std::shared_ptr<torch::nn::Module> TrainableTokens::module() const { return route_; }
+
+StateDict TrainableTokens::state_dict() const { return StateRef(&route_).state()->state_dict(); }
+
+Stateful::Commit TrainableTokens::prepare_load(const StateDict& saved) {
+  return StateRef(&route_).state()->prepare_load(saved);
+}
 
 }  // namespace thaw::text

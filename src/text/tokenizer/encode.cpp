@@ -89,7 +89,8 @@ std::pair<int64_t, int64_t> kept_lengths(int64_t first, int64_t second, int64_t 
 Encoding frame(const TokenizerState& state, const Ids& first, const Ids* second,
                const EncodeOptions& options) {
   const bool is_bert = state.segmenter().family() == detail::TokenizerFamily::bert;
-  const int64_t around = !options.add_special_tokens ? 0 : second == nullptr ? 2 : is_bert ? 3 : 4;
+  const bool framed = options.add_special_tokens && state.settings.has_frame;
+  const int64_t around = !framed ? 0 : second == nullptr ? 2 : is_bert ? 3 : 4;
   std::pair<int64_t, int64_t> kept(std::ssize(first), second != nullptr ? std::ssize(*second) : 0);
   if (options.max_length) {
     if (*options.max_length < around) {
@@ -109,7 +110,7 @@ Encoding frame(const TokenizerState& state, const Ids& first, const Ids* second,
     row.special_tokens_mask.resize(row.ids.size(), is_special);
   };
   const auto append_special = [&](int64_t id) {
-    if (options.add_special_tokens) append({&id, 1}, 1);
+    if (framed) append({&id, 1}, 1);
   };
   const auto append_text = [&](std::span<const int64_t> ids, int64_t count) {
     const Side side = options.truncation_side.value_or(state.settings.truncation_side);
@@ -119,7 +120,7 @@ Encoding frame(const TokenizerState& state, const Ids& first, const Ids* second,
   append_special(state.settings.cls_id);
   append_text(first, kept.first);
   if (second != nullptr) {
-    if (is_bert) {
+    if (is_bert || !state.settings.has_frame) {
       type = 1;
     } else {
       append_special(state.settings.sep_id);

@@ -72,6 +72,10 @@ struct TokenizerFolder {
 /// A whole file of the folder. A Git LFS pointer or a web page in its place is named as such.
 std::string read_tokenizer_file(const std::filesystem::path& path);
 
+/// Whether transformers would run tokenizer.json as it is written. A class of its own takes only
+/// the vocabulary from there, and builds the steps from tokenizer_config.json.
+bool runs_as_described(const TokenizerFolder& folder);
+
 /// A tokenizer of another kind than BERT's or XLM-RoBERTa's is refused by name.
 std::shared_ptr<const Segmenter> load_segmenter(const TokenizerFolder& folder,
                                                 std::optional<bool> lowercase);

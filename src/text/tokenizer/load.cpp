@@ -24,7 +24,9 @@ AddedToken read_added_token(const JsonValue& entry, int64_t id) {
           .id = id,
           .special = special,
           .normalized = entry["normalized"].flag().value_or(!special),
-          .single_word = entry["single_word"].flag().value_or(false)};
+          .single_word = entry["single_word"].flag().value_or(false),
+          .lstrip = entry["lstrip"].flag().value_or(false),
+          .rstrip = entry["rstrip"].flag().value_or(false)};
 }
 
 int64_t read_id(const JsonValue& value) {
@@ -159,10 +161,14 @@ std::optional<int64_t> read_max_length(const TokenizerFolder& folder) {
   return limit;
 }
 
-text::Side read_side(const JsonValue& value) {
+/// `name` is "padding" or "truncation". Of those in tokenizer.json, only the direction counts.
+text::Side read_side(const TokenizerFolder& folder, const std::string& name) {
+  const JsonValue set = folder.config[name + "_side"];
+  const JsonValue value = set ? set : folder.description[name]["direction"];
   const std::string side = value.text().value_or("right");
-  if (side != "right" && side != "left") value.refuse(R"("right" or "left")");
-  return side == "right" ? text::Side::right : text::Side::left;
+  if (side == "left" || side == "Left") return text::Side::left;
+  if (side != "right" && side != "Right") value.refuse(R"("right" or "left")");
+  return text::Side::right;
 }
 
 text::Vocabulary::Placeholders read_placeholders(const JsonValue& listed,
@@ -199,8 +205,9 @@ std::shared_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& path,
   detail::add_all_tokens(folder, options.special_tokens, *state);
   auto& settings = state->settings;
   settings.max_length = options.max_length ? options.max_length : detail::read_max_length(folder);
-  settings.padding_side = detail::read_side(folder.config["padding_side"]);
-  settings.truncation_side = detail::read_side(folder.config["truncation_side"]);
+  settings.has_frame = !detail::runs_as_described(folder) || folder.description["post_processor"];
+  settings.padding_side = detail::read_side(folder, "padding");
+  settings.truncation_side = detail::read_side(folder, "truncation");
 
   auto tokenizer = std::make_shared<Tokenizer>(state);
   detail::VocabularyAccess::placeholders(*tokenizer) =

@@ -5,6 +5,8 @@
 #include <limits>
 #include <map>
 
+#include <utf8proc.h>
+
 #include "core/files.h"
 #include "core/paths.h"
 #include "text/tokenizer/folder.h"
@@ -45,9 +47,10 @@ std::optional<TokenizerFamily> named_family(const TokenizerFolder& folder) {
     return known->second;
   }
   const JsonValue type = folder.model_config["model_type"];
-  if (!type || folder.description) return std::nullopt;
-  if (!models.contains(*type.text())) refuse_kind(type, *type.text());
-  return models.at(*type.text());
+  const auto known = models.find(type.text().value_or(""));
+  if (known != models.end()) return known->second;
+  if (type && !folder.description) refuse_kind(type, *type.text());
+  return std::nullopt;
 }
 
 TokenizerFamily described_family(const JsonValue& model) {
@@ -112,32 +115,58 @@ std::vector<std::string> read_word_map(const JsonValue& vocabulary) {
   return tokens;
 }
 
+/// Lowercased text could never use such tokens. An uncased vocabulary has a few at most: its
+/// special ones, which are in brackets, and any that were put in its unused places.
+bool has_capitals(const std::vector<std::string>& tokens) {
+  size_t capitalised = 0;
+  size_t lower = 0;
+  for (const std::string& token : tokens) {
+    size_t at = token.starts_with(WordPiece::continuation) ? WordPiece::continuation.size() : 0;
+    if (at == token.size()) continue;
+    const auto first = static_cast<utf8proc_int32_t>(next_character(token, at));
+    capitalised += utf8proc_tolower(first) != first ? 1 : 0;
+    lower += utf8proc_toupper(first) != first ? 1 : 0;
+  }
+  return capitalised * 25 > lower;
+}
+
 std::shared_ptr<const Segmenter> load_word_piece(const TokenizerFolder& folder, bool is_named,
                                                  std::optional<bool> lowercase) {
   const JsonValue described = folder.description["normalizer"];
   const JsonValue model = folder.description["model"];
+  const bool as_described = runs_as_described(folder);
   if (folder.description) {
     check_frame(folder.description["post_processor"], "SASBS");
-    if (!is_named) {  // Where the class is named, transformers does not read these either.
-      expect_text(described["type"], "BertNormalizer");
-      expect_text(folder.description["pre_tokenizer"]["type"], "BertPreTokenizer");
-    }
     if (const JsonValue mark = model["continuing_subword_prefix"]) expect_text(mark, "##");
+  }
+  if (as_described) {
+    expect_text(described["type"], "BertNormalizer");
+    expect_text(folder.description["pre_tokenizer"]["type"], "BertPreTokenizer");
+    if (described["clean_text"].flag() == false) described["clean_text"].refuse("true");
+    if (const JsonValue longest = model["max_input_chars_per_word"];
+        longest && std::cmp_not_equal(*longest.count(), WordPiece::max_word_length)) {
+      longest.refuse(std::to_string(WordPiece::max_word_length));
+    }
   }
   if (const JsonValue basic = folder.config["do_basic_tokenize"]; basic.flag() == false) {
     basic.refuse("true");
   }
+  auto tokens =
+      folder.description ? read_word_map(model["vocab"]) : read_word_list(folder.word_list);
+
+  // A class has its own defaults for what its settings leave out. With no settings at all, the
+  // other files know better.
+  const bool has_defaults = is_named && folder.config;
   const auto setting = [&](const std::string& in_config, const std::string& in_description) {
-    const std::optional<bool> value = folder.config[in_config].flag();
-    return value ? value : described[in_description].flag();
+    const std::optional<bool> value = as_described ? std::nullopt : folder.config[in_config].flag();
+    return value || has_defaults ? value : described[in_description].flag();
   };
+  if (!lowercase) lowercase = setting("do_lower_case", "lowercase");
   const BertNormalizer normalizer{
-      .lowercase = lowercase.value_or(setting("do_lower_case", "lowercase").value_or(true)),
+      .lowercase = lowercase ? *lowercase : has_defaults || !has_capitals(tokens),
       .strip_accents = setting("strip_accents", "strip_accents"),
       .split_chinese = setting("tokenize_chinese_chars", "handle_chinese_chars").value_or(true)};
-  return std::make_shared<WordPiece>(
-      folder.description ? read_word_map(model["vocab"]) : read_word_list(folder.word_list),
-      normalizer);
+  return std::make_shared<WordPiece>(std::move(tokens), normalizer);
 }
 
 /// The entries of tokenizer.json, in XLM-RoBERTa's order.
@@ -164,22 +193,50 @@ std::vector<ModelPiece> read_pieces(const JsonValue& model) {
   return pieces;
 }
 
-std::string read_character_map(const JsonValue& normalizer) {
-  std::vector<JsonValue> steps = normalizer["normalizers"].elements();
-  if (steps.empty() && normalizer && normalizer["type"].text() != "Sequence") steps = {normalizer};
-  std::string map;
-  for (const JsonValue& step : steps) {
+/// The members of a Sequence, or the one step that `stage` is.
+std::vector<JsonValue> steps_of(const JsonValue& stage, const std::string& list) {
+  if (stage["type"].text() == "Sequence" || stage[list]) return stage[list].elements();
+  return stage ? std::vector{stage} : std::vector<JsonValue>();
+}
+
+std::vector<NormalizerStep> read_normalizer(const JsonValue& normalizer) {
+  using enum NormalizerStep::Kind;
+  std::vector<NormalizerStep> steps;
+  for (const JsonValue& step : steps_of(normalizer, "normalizers")) {
     const std::string type = step["type"].text().value_or("");
-    if (type == "Precompiled") {
+    const bool has_map = std::ranges::count(steps, map_characters, &NormalizerStep::kind) > 0;
+    const std::string content = step["content"].text().value_or(" ");
+    if (type == "Precompiled" && !has_map) {
       const JsonValue encoded = step["precompiled_charsmap"];
       const auto decoded = from_base64(encoded.text().value_or(""));
       if (!decoded) encoded.refuse("base64");
-      map = *decoded;
-    } else if (type != "Strip" && step["pattern"]["Regex"].text() != " {2,}") {
-      refuse_kind(step["type"], type);  // Those two trim spaces, as SentencePiece does anyway.
+      steps.push_back({map_characters, *decoded});
+    } else if (type == "Strip") {
+      if (step["strip_left"].flag() == true) steps.push_back({strip_left});
+      if (step["strip_right"].flag() == true) steps.push_back({strip_right});
+    } else if (step["pattern"]["Regex"].text() == " {2,}" && (content == " " || content == "▁")) {
+      steps.push_back({merge_spaces, content});
+    } else {
+      refuse_kind(step["type"], type);
     }
   }
-  return map;
+  return steps;
+}
+
+/// Whether Metaspace is alone, rather than after a split at white space.
+bool keeps_spaces(const JsonValue& pre_tokenizer) {
+  auto steps = steps_of(pre_tokenizer, "pretokenizers");
+  const bool splits = !steps.empty() && steps.front()["type"].text() == "WhitespaceSplit";
+  if (steps.size() != (splits ? 2U : 1U))
+    pre_tokenizer.refuse("Metaspace, alone or after WhitespaceSplit");
+  const JsonValue& metaspace = steps.back();
+  expect_text(metaspace["type"], "Metaspace");
+  expect_text(metaspace["replacement"], "▁");
+  if (metaspace["prepend_scheme"]) expect_text(metaspace["prepend_scheme"], "always");
+  for (const char* flag : {"add_prefix_space", "split"}) {
+    if (metaspace[flag].flag() == false) metaspace[flag].refuse("true");
+  }
+  return !splits;
 }
 
 std::shared_ptr<const Segmenter> load_sentence_piece(const TokenizerFolder& folder) {
@@ -191,7 +248,10 @@ std::shared_ptr<const Segmenter> load_sentence_piece(const TokenizerFolder& fold
     check_frame(folder.description["post_processor"], "SASSBS");
     pieces = read_pieces(folder.description["model"]);
   }
-  if (const auto& path = folder.sentencepiece_model; !path.empty()) {
+  const JsonValue normalizer = folder.description["normalizer"];
+  const JsonValue pre_tokenizer = folder.description["pre_tokenizer"];
+  const bool has_spaces = runs_as_described(folder) && keeps_spaces(pre_tokenizer);
+  if (const auto& path = folder.sentencepiece_model; !path.empty() && !has_spaces) {
     auto model =
         SentencePiece::load(load_tokenizer_caller, concat(path), read_tokenizer_file(path));
     // Where the two files disagree, transformers believes tokenizer.json.
@@ -206,12 +266,25 @@ std::shared_ptr<const Segmenter> load_sentence_piece(const TokenizerFolder& fold
   pieces[1] = {.text = "<s>", .kind = Kind::control};
   pieces[2] = {.text = "</s>", .kind = Kind::control};
   if (pieces.back().text == "<mask>") pieces.pop_back();
-  return SentencePiece::load(
-      load_tokenizer_caller, concat("the model in ", folder.description.place()),
-      write_model_proto(pieces, read_character_map(folder.description["normalizer"])));
+  auto steps = read_normalizer(normalizer);
+  const auto map =
+      std::ranges::find(steps, NormalizerStep::Kind::map_characters, &NormalizerStep::kind);
+  auto model = SentencePiece::load(load_tokenizer_caller,
+                                   concat("the model in ", folder.description.place()),
+                                   write_model_proto(pieces, map == steps.end() ? "" : map->text));
+  if (has_spaces) {
+    model->keep_spaces(std::make_unique<KeptSpaces>(
+        std::move(steps), Json{{"normalizer", normalizer ? normalizer.json() : Json()},
+                               {"pre_tokenizer", pre_tokenizer.json()}}));
+  }
+  return model;
 }
 
 }  // namespace
+
+bool runs_as_described(const TokenizerFolder& folder) {
+  return folder.description && !named_family(folder);
+}
 
 std::shared_ptr<const Segmenter> load_segmenter(const TokenizerFolder& folder,
                                                 std::optional<bool> lowercase) {

@@ -16,6 +16,7 @@ constexpr unsigned model_pieces = 1, model_trainer = 2, model_normalizer = 3;
 constexpr unsigned piece_text = 1, piece_score = 2, piece_kind = 3;
 constexpr unsigned trainer_model_type = 3, trainer_byte_fallback = 35, unigram_type = 1;
 constexpr unsigned normalizer_character_map = 2;
+constexpr unsigned normalizer_space_flags[] = {3, 4, 5};
 
 constexpr std::string_view base64_digits =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -93,8 +94,8 @@ bool stays_in_bounds(std::string_view map) {
 
 }  // namespace
 
-std::string write_model_proto(const std::vector<ModelPiece>& pieces,
-                              std::string_view character_map) {
+std::string write_model_proto(const std::vector<ModelPiece>& pieces, std::string_view character_map,
+                              Spaces spaces) {
   std::string model;
   for (const ModelPiece& piece : pieces) {
     std::string fields;
@@ -107,6 +108,11 @@ std::string write_model_proto(const std::vector<ModelPiece>& pieces,
   }
   std::string normalizer;
   put_sized(normalizer, normalizer_character_map, character_map);
+  for (const unsigned flag : normalizer_space_flags) {
+    if (spaces == Spaces::merged) break;
+    put_varint(normalizer, flag << 3U | varint);
+    put_varint(normalizer, 0);
+  }
   put_sized(model, model_normalizer, normalizer);
   return model;
 }

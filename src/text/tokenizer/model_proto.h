@@ -17,10 +17,14 @@ struct ModelPiece {
   Kind kind = Kind::normal;
 };
 
-/// A unigram model with SentencePiece's default treatment of spaces. `character_map` is the
-/// compiled normaliser, and may be empty.
-std::string write_model_proto(const std::vector<ModelPiece>& pieces,
-                              std::string_view character_map);
+enum class Spaces {
+  merged,  ///< SentencePiece's default: trimmed, merged and marked.
+  kept
+};
+
+/// A unigram model. `character_map` is the compiled normaliser, and may be empty.
+std::string write_model_proto(const std::vector<ModelPiece>& pieces, std::string_view character_map,
+                              Spaces spaces = Spaces::merged);
 
 struct ModelSettings {
   bool is_unigram = true;

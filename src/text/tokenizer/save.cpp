@@ -13,9 +13,9 @@ namespace thaw::detail {
 namespace {
 
 Json describe_token(const AddedToken& token) {
-  return {
-      {"content", token.content}, {"single_word", token.single_word}, {"lstrip", false},
-      {"rstrip", false},          {"normalized", token.normalized},   {"special", token.special}};
+  return {{"content", token.content},       {"single_word", token.single_word},
+          {"lstrip", token.lstrip},         {"rstrip", token.rstrip},
+          {"normalized", token.normalized}, {"special", token.special}};
 }
 
 Json describe_frame(const TokenizerState& state) {
@@ -58,6 +58,7 @@ void add_settings(const TokenizerState& state, Json& config) {
   if (state.segmenter().family() == TokenizerFamily::xlm_roberta) {
     config.update(Json{{"bos_token", cls}, {"eos_token", sep}});
   }
+  if (!state.settings.has_frame) config["tokenizer_class"] = generic_tokenizer_class;
   if (state.settings.max_length) config["model_max_length"] = *state.settings.max_length;
   for (const AddedToken& token : state.added()) {
     config["added_tokens_decoder"][std::to_string(token.id)] = describe_token(token);
@@ -69,10 +70,11 @@ void add_settings(const TokenizerState& state, Json& config) {
 }
 
 void add_description(const TokenizerState& state, Json& description) {
-  description.update(Json{{"version", "1.0"},
-                          {"truncation", nullptr},
-                          {"padding", nullptr},
-                          {"post_processor", describe_frame(state)}});
+  description.update(
+      Json{{"version", "1.0"},
+           {"truncation", nullptr},
+           {"padding", nullptr},
+           {"post_processor", state.settings.has_frame ? describe_frame(state) : Json()}});
   std::vector<AddedToken> added = state.added();
   std::ranges::sort(added, {}, &AddedToken::id);
   for (const AddedToken& token : added) {
@@ -103,6 +105,7 @@ std::vector<std::filesystem::path> Tokenizer::save(const std::filesystem::path& 
   write(content.native_name, content.native_bytes);
   write(detail::tokenizer_json_name, content.description.dump() + "\n");
   write(detail::tokenizer_config_name, content.config.dump(2) + "\n");
+  for (detail::AtomicFile& file : files) file.sync();
   for (detail::AtomicFile& file : files) file.commit();
   return paths;
 }

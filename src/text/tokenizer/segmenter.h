@@ -20,6 +20,9 @@ namespace thaw::detail {
 
 enum class TokenizerFamily { bert, xlm_roberta };
 
+/// The class under which transformers runs a tokenizer.json as it is written.
+inline constexpr auto generic_tokenizer_class = "PreTrainedTokenizerFast";
+
 /// A Segmenter's share of a saved folder.
 struct SegmenterFiles {
   Json config;       ///< Entries of tokenizer_config.json.
@@ -57,6 +60,11 @@ class Segmenter {
   /// Normalises `text` and appends its ids. `sampling` may be null.
   virtual void split(std::string_view text, int64_t unk_id, const text::Sampling* sampling,
                      std::vector<int64_t>& ids) const = 0;
+  /// The same for a part of what normalize() has returned.
+  virtual void split_normalized(std::string_view text, int64_t unk_id,
+                                const text::Sampling* sampling, std::vector<int64_t>& ids) const {
+    split(text, unk_id, sampling, ids);
+  }
   virtual std::string join(const std::vector<std::string_view>& tokens) const = 0;
   virtual SegmenterFiles files(const std::string& unk_token) const = 0;
 

@@ -80,6 +80,7 @@ SentencePiece::SentencePiece(std::unique_ptr<sentencepiece::SentencePieceProcess
 SentencePiece::~SentencePiece() = default;
 
 std::string SentencePiece::normalize(std::string_view text) const {
+  if (kept_spaces_) return kept_spaces_->normalize(text);
   std::string normalized =
       replace_all(character_map_.empty() ? with_plain_spaces(text) : processor_->Normalize(text),
                   space_mark, " ");
@@ -90,11 +91,28 @@ std::string SentencePiece::normalize(std::string_view text) const {
 
 void SentencePiece::split(std::string_view text, int64_t unk_id, const text::Sampling* sampling,
                           std::vector<int64_t>& ids) const {
-  std::string spaced;
-  if (character_map_.empty()) {
-    spaced = with_plain_spaces(text);
-    text = spaced;
+  if (kept_spaces_) return split_normalized(normalize(text), unk_id, sampling, ids);
+  if (character_map_.empty()) return split_words(with_plain_spaces(text), unk_id, sampling, ids);
+  split_words(text, unk_id, sampling, ids);
+}
+
+// Metaspace starts a word at each space, and at the start. One with nothing after it is a piece.
+void SentencePiece::split_normalized(std::string_view text, int64_t unk_id,
+                                     const text::Sampling* sampling,
+                                     std::vector<int64_t>& ids) const {
+  if (!kept_spaces_) return split(text, unk_id, sampling, ids);
+  std::string spaced = replace_all(text, space_mark, " ");
+  if (!spaced.empty() && spaced.front() != ' ') spaced.insert(0, " ");
+  for (std::string_view rest = spaced; !rest.empty();) {
+    const size_t lone = std::min(rest.find("  "), rest.size() - (rest.back() == ' ' ? 1 : 0));
+    split_words(rest.substr(0, lone), unk_id, sampling, ids);
+    if (lone < rest.size()) ids.push_back(find(space_mark).value_or(unk_id));
+    rest.remove_prefix(std::min(lone + 1, rest.size()));
   }
+}
+
+void SentencePiece::split_words(std::string_view text, int64_t unk_id,
+                                const text::Sampling* sampling, std::vector<int64_t>& ids) const {
   while (!text.empty()) {
     const std::string_view part = text.substr(0, text.find(' ', part_bytes));
     text.remove_prefix(part.size());
@@ -137,7 +155,7 @@ SegmenterFiles SentencePiece::files(const std::string& /*unk_token*/) const {
   if (!character_map_.empty()) {
     normalizer = {{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(character_map_)}};
   }
-  return {
+  SegmenterFiles files{
       .config = {{"tokenizer_class", "XLMRobertaTokenizer"}},
       .description = {{"normalizer", std::move(normalizer)},
                       {"pre_tokenizer",
@@ -153,6 +171,11 @@ SegmenterFiles SentencePiece::files(const std::string& /*unk_token*/) const {
       .native_name = std::string(file_name),
       .native_bytes = processor_->serialized_model_proto(),
   };
+  if (kept_spaces_) {
+    files.config["tokenizer_class"] = generic_tokenizer_class;
+    files.description.update(kept_spaces_->description());
+  }
+  return files;
 }
 
 }  // namespace thaw::detail

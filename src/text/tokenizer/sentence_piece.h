@@ -7,11 +7,8 @@
 
 #include <memory>
 
+#include "text/tokenizer/kept_spaces.h"
 #include "text/tokenizer/segmenter.h"
-
-namespace sentencepiece {
-class SentencePieceProcessor;
-}
 
 namespace thaw::detail {
 
@@ -28,14 +25,21 @@ class SentencePiece final : public Segmenter {
                 std::string character_map);
   ~SentencePiece() override;
 
+  /// In place of SentencePiece's own treatment of white space. For the loader.
+  void keep_spaces(std::unique_ptr<KeptSpaces> rules) { kept_spaces_ = std::move(rules); }
+
   TokenizerFamily family() const override { return TokenizerFamily::xlm_roberta; }
   std::string normalize(std::string_view text) const override;
   void split(std::string_view text, int64_t unk_id, const text::Sampling* sampling,
              std::vector<int64_t>& ids) const override;
+  void split_normalized(std::string_view text, int64_t unk_id, const text::Sampling* sampling,
+                        std::vector<int64_t>& ids) const override;
   std::string join(const std::vector<std::string_view>& tokens) const override;
   SegmenterFiles files(const std::string& unk_token) const override;
 
  private:
+  void split_words(std::string_view text, int64_t unk_id, const text::Sampling* sampling,
+                   std::vector<int64_t>& ids) const;
   /// These give SentencePiece's own ids.
   std::vector<int> best_split(std::string_view text) const;
   std::vector<int> sample_best_splits(std::string_view text, double alpha, int count) const;
@@ -43,6 +47,7 @@ class SentencePiece final : public Segmenter {
 
   std::unique_ptr<sentencepiece::SentencePieceProcessor> processor_;
   std::string character_map_;
+  std::unique_ptr<KeptSpaces> kept_spaces_;
   double unknown_score_ = 0;
 };
 

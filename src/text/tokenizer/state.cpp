@@ -99,26 +99,25 @@ void TokenizerState::cut_out(const TokenMatcher& matcher, std::string_view text,
     const AddedToken& token = added_[match->index];
     if (token.special && split_special) continue;
     if (token.single_word && !stands_alone(text, match->begin, match->end)) continue;
-    between(text.substr(done, match->begin - done));
+    const auto before = text.substr(done, match->begin - std::min(done, match->begin));
+    between(token.lstrip ? without_trailing_space(before) : before);
     ids.push_back(token.id);
-    done = match->end;
+    const auto after = text.substr(match->end);
+    done = text.size() - (token.rstrip ? without_leading_space(after) : after).size();
   }
   between(text.substr(done));
 }
 
-// Both segmenters ignore white space at the ends of a part, so a token absorbs what is around it.
 void TokenizerState::split(std::string_view text, const text::EncodeOptions& options,
                            std::vector<int64_t>& ids) const {
-  const auto segment = [&](std::string_view part) {
-    segmenter_->split(part, settings.unk_id, options.sampling ? &*options.sampling : nullptr, ids);
-  };
+  const text::Sampling* sampling = options.sampling ? &*options.sampling : nullptr;
   cut_out(exact_, text, options.split_special_tokens, ids, [&](std::string_view part) {
     const std::string normalized = normalized_.empty() ? "" : segmenter_->normalize(part);
-    if (normalized_.find(normalized)) {
-      cut_out(normalized_, normalized, options.split_special_tokens, ids, segment);
-    } else {
-      segment(part);
-    }
+    if (!normalized_.find(normalized))
+      return segmenter_->split(part, settings.unk_id, sampling, ids);
+    cut_out(normalized_, normalized, options.split_special_tokens, ids, [&](std::string_view rest) {
+      segmenter_->split_normalized(rest, settings.unk_id, sampling, ids);
+    });
   });
 }
 

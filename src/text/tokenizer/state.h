@@ -21,6 +21,9 @@ struct AddedToken {
   bool special = false;
   bool normalized = true;
   bool single_word = false;
+  /// Whether it takes in the white space before it, and that after it.
+  bool lstrip = false;
+  bool rstrip = false;
 };
 
 /// A token that is empty, blank, too long or not UTF-8 is an Error from `caller`.
@@ -62,6 +65,8 @@ class TokenizerState {
     int64_t sep_id = 0;
     int64_t pad_id = 0;
     int64_t unk_id = 0;
+    /// False for a tokenizer.json that puts no special tokens around a text.
+    bool has_frame = true;
     std::optional<int64_t> max_length;
     text::Side padding_side = text::Side::right;
     text::Side truncation_side = text::Side::right;

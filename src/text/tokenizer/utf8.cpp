@@ -58,6 +58,23 @@ bool is_white_space(char32_t character) {
   return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
 }
 
+std::string_view without_leading_space(std::string_view text) {
+  for (size_t at = 0; !text.empty() && is_white_space(next_character(text, at)); at = 0) {
+    text.remove_prefix(at);
+  }
+  return text;
+}
+
+std::string_view without_trailing_space(std::string_view text) {
+  while (!text.empty()) {
+    size_t last = text.size() - 1;
+    while (is_continuation_byte(text[last])) --last;
+    if (size_t at = last; !is_white_space(next_character(text, at))) break;
+    text = text.substr(0, last);
+  }
+  return text;
+}
+
 bool stands_alone(std::string_view text, size_t begin, size_t end) {
   if (end < text.size() && is_word_character(text, end)) return false;
   if (begin == 0) return true;

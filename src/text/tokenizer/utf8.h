@@ -31,6 +31,9 @@ void append_character(std::string& text, char32_t character);
 /// Unicode's White_Space.
 bool is_white_space(char32_t character);
 
+std::string_view without_leading_space(std::string_view text);
+std::string_view without_trailing_space(std::string_view text);
+
 /// Whether no letter, mark, digit or underscore touches text[begin, end).
 bool stands_alone(std::string_view text, size_t begin, size_t end);
 
