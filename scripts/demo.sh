@@ -31,11 +31,10 @@ has_model() {
   for file in "${model_files[@]}"; do [[ -e $1/$file ]] || return 1; done
 }
 
-flags=(--train "$demo/train.csv" --test "$demo/test.csv" --out "$root/runs/demo")
-# The demo replaces its own last run, but none in a folder that the user names.
-has_flag --out "$@" || has_flag --resume "$@" || flags+=(--overwrite)
-# So small a set needs more passes and smaller batches than the defaults.
-has_flag --train "$@" || flags+=(--epochs 8 --batch-size 16)
+given=("$@")
+flags=()
+# default FLAG VALUE: the trainer refuses a flag that comes twice.
+default() { has_flag "$1" "${given[@]}" "${flags[@]}" || flags+=("$@"); }
 
 if has_flag --model "$@" || has_flag --help "$@"; then
   :
@@ -44,8 +43,17 @@ elif model=$(fetch_model); then
 else
   say "the Hugging Face hub cannot be reached, so $model_id is not available"
   say "training a small randomly initialised encoder instead; expect a much lower accuracy"
-  flags+=(--model "$demo/small-bert" --from-scratch)
-  has_flag --train "$@" || flags+=(--epochs 30)
+  flags+=(--model "$demo/small-bert")
+  default --from-scratch
+  has_flag --train "$@" || default --epochs 30
 fi
+
+# So small a set needs more passes and smaller batches than the defaults.
+has_flag --train "$@" || { default --epochs 8; default --batch-size 16; }
+# The demo replaces its own last run, but none in a folder that the user names.
+has_flag --out "$@" || has_flag --resume "$@" || default --overwrite
+default --train "$demo/train.csv"
+default --test "$demo/test.csv"
+default --out "$root/runs/demo"
 
 exec "$build_dir/bin/thaw-finetune" "${flags[@]}" "$@"

@@ -3,25 +3,32 @@ if(NOT THAW_BUILD_TEXT)
 endif()
 
 find_package(CLI11 REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc i18n)
 find_package(indicators REQUIRED)
 
 # The reader of data files, which is tested and fuzzed by itself.
 file(GLOB table_sources CONFIGURE_DEPENDS table/*.cpp)
 add_library(finetune_table STATIC ${table_sources})
 thaw_compile_settings(finetune_table)
-target_include_directories(finetune_table PUBLIC .)
-target_link_libraries(finetune_table PRIVATE nlohmann_json::nlohmann_json utf8proc::utf8proc)
+# The trainer shares the library's private rules for files and for messages, in src/core.
+target_include_directories(finetune_table PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(finetune_table
+  PUBLIC thaw::thaw
+  PRIVATE ICU::uc ICU::i18n nlohmann_json::nlohmann_json utf8proc::utf8proc)
 
 # The other parts that never see libtorch.
 file(GLOB report_sources CONFIGURE_DEPENDS report/*.cpp)
 add_library(finetune_interface STATIC
-  arguments.cpp format.cpp interrupt.cpp progress.cpp run_folder.cpp ${report_sources})
+  arguments.cpp format.cpp interrupt.cpp progress.cpp replace_model.cpp run_record.cpp
+  ${report_sources})
 thaw_compile_settings(finetune_interface)
 target_link_libraries(finetune_interface
   PUBLIC finetune_table
   PRIVATE CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)
 
-add_library(finetune_training STATIC data.cpp evaluation.cpp recipe.cpp resume.cpp team.cpp)
+add_library(finetune_training STATIC
+  data.cpp evaluation.cpp finish.cpp predictions.cpp recipe.cpp resume.cpp run_folder.cpp saver.cpp
+  team.cpp)
 thaw_torch_target(finetune_training)
 target_include_directories(finetune_training SYSTEM PRIVATE ${THAW_XXHASH_INCLUDE_DIR})
 target_link_libraries(finetune_training

@@ -5,6 +5,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "table/encoding.h"
+
 namespace finetune {
 
 namespace {
@@ -35,8 +37,7 @@ void describe(CLI::App& app, Arguments& to) {
   const auto count = [&](const char* flag, auto& field, int64_t least, const char* help) {
     return option(flag, "N", field, help)->transform(between<int64_t>(least, 1'000'000'000));
   };
-  // A flag that is given twice takes its last value, so that a script's flags can be overridden.
-  app.option_defaults()->take_last()->always_capture_default();
+  app.option_defaults()->always_capture_default();
 
   app.option_defaults()->group("Files");
   option("--model", "FOLDER", to.model, "A BERT or XLM-RoBERTa model in Hugging Face's layout")
@@ -44,8 +45,15 @@ void describe(CLI::App& app, Arguments& to) {
   option("--train", "FILE", to.train, "Labelled texts: CSV, TSV or JSON Lines")->required();
   option("--test", "FILE", to.test, "Labelled texts that only measure the result")->required();
   option("--out", "DIR", to.out, "Receives model/, metrics.json and report.html")->required();
-  option("--text-column", "NAME", to.columns.text, "Default: text, sentence, tweet or the like");
-  option("--label-column", "NAME", to.columns.label, "Default: label, category or the like");
+  option("--text-column", "NAME", to.table.text, "Default: text, sentence, tweet or the like");
+  option("--label-column", "NAME", to.table.label, "Default: label, category or the like");
+  app.add_flag("--no-header", to.table.no_header,
+               "The first line is a row; columns go by number, from 1");
+  option("--encoding", "NAME", to.table.encoding,
+         "Of both files, such as windows-1252. Default: Unicode")
+      ->check([](const std::string& name) {
+        return is_encoding(name) ? "" : '"' + name + "\" is not an encoding such as windows-1252";
+      });
 
   app.option_defaults()->group("Training");
   count("--epochs", to.epochs, 1, "Passes over the data. Default: 3, or what --max-steps takes");
@@ -72,7 +80,8 @@ void describe(CLI::App& app, Arguments& to) {
   count("--cache-mb", to.cache_mb, 0, "Memory for the outputs of frozen layers; 0 keeps none");
 
   app.option_defaults()->group("Stopping and resuming");
-  count("--checkpoint-every", to.checkpoint_every, 0, "Save every N steps. Ctrl-C always saves");
+  count("--checkpoint-every", to.checkpoint_every, 0,
+        "Save every N steps; 0 only at the end or on Ctrl-C. Default: each minute");
   auto* resume = app.add_flag("--resume", to.resume, "Continue the run in DIR, if there is one");
   app.add_flag("--overwrite", to.overwrite, "Replace the run in DIR")->excludes(resume);
 
@@ -87,8 +96,13 @@ Arguments parse_arguments(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Fine-tunes a pretrained encoder into a text classifier.", "thaw-finetune");
   describe(app, arguments);
+  // CLI11 would let a switch come twice, and speak of counts for the others.
+  for (auto* flag : app.get_options()) flag->take_last();
   try {
     app.parse(argc, argv);
+    for (const auto* flag : app.get_options()) {
+      if (flag->count() > 1) throw CLI::ValidationError(flag->get_name() + " is given twice");
+    }
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) throw Usage(0, app.help());
     std::string_view cause = error.what();

@@ -17,7 +17,7 @@ struct Arguments {
   std::filesystem::path train;
   std::filesystem::path test;
   std::filesystem::path out;
-  ColumnNames columns;
+  TableOptions table;
   int64_t max_length = 128;
   std::optional<double> validation_share;
 
@@ -33,7 +33,7 @@ struct Arguments {
   std::string freeze;
   int64_t cache_mb = 1024;
 
-  int64_t checkpoint_every = 0;
+  std::optional<int64_t> checkpoint_every;
   bool resume = false;
   bool overwrite = false;
 

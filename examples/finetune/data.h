@@ -18,9 +18,12 @@ struct Batch {
   at::Tensor labels;
 };
 
+/// A sixth of the memory of an Encoding.
+using TokenIds = std::vector<int32_t>;
+
 struct Dataset {
   std::shared_ptr<const thaw::text::Tokenizer> tokenizer;
-  std::vector<thaw::text::Encoding> texts;
+  std::vector<TokenIds> texts;
   std::vector<int64_t> labels;
 
   size_t size() const { return texts.size(); }

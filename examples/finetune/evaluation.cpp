@@ -2,19 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <cstdlib>
 #include <set>
 
-#include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
 #include <thaw/inspect/layer_analysis.h>
 #include <thaw/softmax/calibration.h>
 #include <thaw/softmax/cross_entropy.h>
-#include <thaw/softmax/softmax.h>
 
 #include "format.h"
 #include "interrupt.h"
+#include "predictions.h"
 #include "progress.h"
 #include "recipe.h"
 
@@ -24,73 +23,25 @@ namespace {
 
 using thaw::text::SequenceClassifier;
 
-/// On the CPU, in the order of Dataset::pass.
-struct Predictions {
-  at::Tensor logits;
-  at::Tensor labels;
-
-  at::Tensor hits() const { return logits.argmax(1) == labels; }
-  double accuracy() const { return hits().to(at::kDouble).mean().item<double>(); }
-};
-
-/// With `interruptible`, an interrupt ends it early and the result is incomplete.
-Predictions predict(SequenceClassifier& model, const Dataset& examples,
-                    const std::vector<std::vector<size_t>>& batches, bool interruptible) {
-  const at::NoGradGuard no_gradients;
-  model->eval();
-  std::vector<at::Tensor> logits, labels;
-  for (const auto& rows : batches) {
-    const Batch batch = examples.batch(rows);
-    logits.push_back(model->logits(batch.input).cpu());
-    labels.push_back(batch.labels.cpu());
-    if (interruptible && interrupted()) break;
-  }
-  return {at::cat(logits), at::cat(labels)};
-}
-
 // Without mistakes the best fit is T = 0, and without hits it is infinite.
 double calibrate(SequenceClassifier& model, const Dataset& validation, size_t batch_size) {
-  if (validation.size() > 0) {
-    const auto held_out = predict(model, validation, validation.pass(batch_size), false);
-    const auto hits = held_out.hits().sum().item<int64_t>();
-    if (std::min(hits, std::ssize(validation) - hits) >= 2) {
-      return thaw::fit_temperature(held_out.logits, held_out.labels);
-    }
-  }
+  // The fit needs all its logits at once, and one number does not need many.
+  const size_t limit = std::max<size_t>(500, (size_t{1} << 22) / model->labels().size());
+  std::vector<at::Tensor> all_logits, all_labels;
+  int64_t hits = 0;
+  int64_t misses = 0;
+  predict(model, validation, validation.pass(batch_size, limit),
+          [&](const at::Tensor& logits, const at::Tensor& labels) {
+            all_logits.push_back(logits);
+            all_labels.push_back(labels);
+            hits += (logits.argmax(1) == labels).sum().item<int64_t>();
+            misses += (logits.argmax(1) != labels).sum().item<int64_t>();
+            return true;
+          });
+  if (std::min(hits, misses) >= 2)
+    return thaw::fit_temperature(at::cat(all_logits), at::cat(all_labels));
   say("not calibrating: that needs two right and two wrong answers on the validation examples");
   return 1;
-}
-
-Reliability reliability(const Predictions& predictions, double temperature) {
-  const auto probabilities = thaw::softmax(predictions.logits, {.temperature = temperature});
-  Reliability result{.ece = thaw::expected_calibration_error(probabilities, predictions.labels)};
-  for (const auto& bin : thaw::reliability_bins(probabilities, predictions.labels)) {
-    if (bin.count > 0) result.bins.push_back({bin.confidence, bin.accuracy, bin.count});
-  }
-  return result;
-}
-
-std::vector<LabelScore> score_labels(const Predictions& predictions,
-                                     const std::vector<std::string>& names) {
-  std::map<std::pair<size_t, size_t>, int64_t> confusion;
-  const auto answers = predictions.logits.argmax(1);
-  for (int64_t i = 0; i < answers.size(0); ++i) {
-    ++confusion[{predictions.labels[i].item<int64_t>(), answers[i].item<int64_t>()}];
-  }
-  std::vector<LabelScore> scores(names.size());
-  for (size_t i = 0; i < names.size(); ++i) scores[i].label = names[i];
-  for (const auto& [cell, count] : confusion) {
-    const auto [label, answer] = cell;
-    auto& score = scores[label];
-    score.examples += count;
-    if (answer == label) {
-      score.correct = count;
-    } else if (count > score.mistaken_count) {
-      score.mistaken_for = names[answer];
-      score.mistaken_count = count;
-    }
-  }
-  return scores;
 }
 
 /// Runs two encoders, so it reads only samples, sized to cost about a tenth of what training did.
@@ -155,6 +106,10 @@ std::vector<Thaw> list_thaws(const SequenceClassifier& model, const thaw::Freeze
 /// A folder of the hub's cache is named after a commit, and its grandparent after the model.
 std::string model_name(const std::filesystem::path& path) {
   const auto folder = std::filesystem::canonical(path);
+  std::error_code ignored;
+  const char* home = std::getenv("HOME");
+  if (home && std::filesystem::equivalent(folder, home, ignored))
+    return "model";  // Not the user's name.
   if (folder.parent_path().filename() != "snapshots") return folder.filename().string();
   const auto name = folder.parent_path().parent_path().filename().string();
   const size_t dashes = name.rfind("--");
@@ -169,16 +124,19 @@ Validation validate(SequenceClassifier& model, const Dataset& examples, int64_t 
   for (const auto& rows : examples.pass(batch_size)) {
     if (auto own = team.share(rows); !own.empty()) batches.push_back(std::move(own));
   }
-  Validation own{step, 0, 0};
+  double loss = 0;
   size_t count = 0;
-  if (!batches.empty()) {
-    const auto held_out = predict(model, examples, batches, false);
-    model->train();
-    own.loss = thaw::cross_entropy(held_out.logits, held_out.labels).item<double>();
-    own.accuracy = held_out.accuracy();
-    count = static_cast<size_t>(held_out.labels.numel());
-  }
-  const Validation all{step, team.mean(own.loss, count), team.mean(own.accuracy, count)};
+  ConfusionTally answers;
+  predict(model, examples, batches, [&](const at::Tensor& logits, const at::Tensor& labels) {
+    loss +=
+        thaw::cross_entropy(logits, labels).item<double>() * static_cast<double>(labels.numel());
+    count += static_cast<size_t>(labels.numel());
+    answers.add(logits, labels);
+    return true;
+  });
+  model->train();
+  const Validation all{step, team.mean(loss / static_cast<double>(count), count),
+                       team.mean(answers.accuracy(), count)};
   say("step " + std::to_string(step) + ": validation loss " + fixed(all.loss, 3) + ", accuracy " +
       percent(all.accuracy));
   return all;
@@ -191,25 +149,32 @@ std::optional<Results> evaluate(SequenceClassifier& model, const thaw::Freezer& 
   say("calibrating, testing and probing the layers");
   const auto batch_size = static_cast<size_t>(arguments.batch_size);
   const double temperature = calibrate(model, data.validation, batch_size);
-  const auto test = predict(model, data.test, data.test.pass(batch_size), true);
+  ConfusionTally answers;
+  ReliabilityTally uncalibrated(1), calibrated(temperature);
+  predict(model, data.test, data.test.pass(batch_size),
+          [&](const at::Tensor& logits, const at::Tensor& labels) {
+            answers.add(logits, labels);
+            uncalibrated.add(logits, labels);
+            calibrated.add(logits, labels);
+            return !interrupted();
+          });
   auto layers =
       score_layers(model, initial_encoder(arguments), data, batch_size, history.losses.size());
   if (interrupted()) return std::nullopt;
 
-  const auto train_file = std::filesystem::absolute(arguments.train).lexically_normal();
   return Results{.model = model_name(arguments.model),
-                 .data = (train_file.parent_path().filename() / train_file.filename()).string(),
+                 .data = arguments.train.filename().string(),
                  .train_examples = std::ssize(data.train),
                  .validation_examples = std::ssize(data.validation),
                  .test_examples = std::ssize(data.test),
                  .history = history,
                  .thaws = list_thaws(model, freezer, history.steps()),
-                 .test_accuracy = test.accuracy(),
+                 .test_accuracy = answers.accuracy(),
                  .temperature = temperature,
-                 .uncalibrated = reliability(test, 1),
-                 .calibrated = reliability(test, temperature),
+                 .uncalibrated = uncalibrated.result(),
+                 .calibrated = calibrated.result(),
                  .layers = std::move(layers),
-                 .labels = score_labels(test, data.label_names)};
+                 .labels = answers.scores(data.label_names)};
 }
 
 }  // namespace finetune

@@ -12,10 +12,12 @@ std::atomic<int> received_signal = 0;
 
 }  // namespace
 
+void survive_large_writes() { std::signal(SIGXFSZ, SIG_IGN); }
+
 void catch_interrupts() {
-  for (const int number : {SIGINT, SIGTERM}) {
-    std::signal(number, [](int received) { received_signal = received; });
-  }
+  const auto note = [](int received) { received_signal = received; };
+  for (const int number : {SIGINT, SIGTERM, SIGXCPU}) std::signal(number, note);
+  if (std::signal(SIGHUP, note) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // Under nohup.
   // Ctrl-C also ends a `tee` that reads our output, and the run must outlive it to save.
   std::signal(SIGPIPE, SIG_IGN);
 }

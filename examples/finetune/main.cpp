@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iostream>
 
+#include <c10/util/ScopeExit.h>
 #include <torch/nn/utils/clip_grad.h>
 #include <torch/utils.h>
 
@@ -13,11 +14,12 @@
 #include <thaw/random/state.h>
 
 #include "evaluation.h"
+#include "finish.h"
 #include "format.h"
 #include "interrupt.h"
 #include "progress.h"
 #include "resume.h"
-#include "team.h"
+#include "run_folder.h"
 
 using namespace finetune;
 
@@ -28,6 +30,13 @@ c10::Device device_flag(const std::string& name) try {
   return thaw::parse_device(name);
 } catch (const std::exception&) {
   throw Usage(2, "--device: \"" + name + "\" is not a device such as cpu, cuda or cuda:1");
+}
+
+/// As a file, in which each tensor has a line of the header.
+uintmax_t weight_bytes(const torch::nn::Module& model) {
+  uintmax_t bytes = 0;
+  for (const auto& parameter : model.parameters()) bytes += parameter.nbytes() + 160;
+  return bytes;
 }
 
 int run(const Arguments& arguments, Team& team) {
@@ -57,27 +66,37 @@ int run(const Arguments& arguments, Team& team) {
   // Where the run stands.
   const Settings settings = describe_run(arguments, recipe, data, encoder, cache.has_value());
   team.connect(arguments, settings, model, freezer);
-  const auto out = team.leads() ? RunFolder(arguments, settings) : RunFolder(arguments.out);
-  if (team.max(team.leads() && std::filesystem::exists(out.metrics()))) {
-    say("this run has already finished: see " + out.metrics().string());
+  std::optional<RunFolder> out;
+  if (team.leads()) out.emplace(arguments, settings);
+  if (team.max(out && out->is_finished())) {
+    say("this run has already finished: see " + (arguments.out / out_name::metrics).string());
     return 0;
   }
-  const thaw::Checkpointer checkpoints(out.checkpoints(), model,
+  const thaw::Checkpointer checkpoints(checkpoints_in(arguments.out), model,
                                        {.optimizer = &optimizer,
                                         .freezer = &freezer,
                                         .keep = 2,
                                         .settings = settings,
                                         .ranks = &team});
-  History history;
-  if (const auto saved = checkpoints.resume()) {
-    history = to_history(*saved);
-    say("resuming at step " + std::to_string(saved->step));
+  Saver saver(checkpoints, team, arguments.checkpoint_every);
+  History history = saver.resume();
+  // Beside its weights, a checkpoint has the generators' states and each step's loss.
+  if (out && history.steps() < recipe.steps) {
+    out->reserve(weight_bytes(*model),
+                 20'000 * (1 + team.size()) + 4 * std::min<int64_t>(recipe.steps, 1 << 24));
   }
+  team.all_gather("");  // Where the others learn that the leader has refused.
   if (!freezer.groups().empty()) say(freezer.table());
   if (cache) say("keeping the outputs of the frozen layers for later epochs");
 
   catch_interrupts();
   Progress progress(recipe.steps);
+  const auto validate_now = [&] {
+    if (data.validation.size() == 0) return;
+    history.validations.push_back(
+        validate(model, data.validation, history.steps(), batch_size, team));
+    freezer.report(history.validations.back().loss);
+  };
   for (int64_t step = history.steps(); step < recipe.steps; ++step) {
     if (team.max(interrupt_signal())) break;
     const auto start = std::chrono::steady_clock::now();
@@ -112,41 +131,41 @@ int run(const Arguments& arguments, Team& team) {
     const int64_t done = step + 1;
     progress.update(done, history.losses.back(), elapsed.count());
 
-    if (data.validation.size() > 0 &&
-        (done % recipe.steps_per_epoch == 0 || done == recipe.steps)) {
-      history.validations.push_back(validate(model, data.validation, done, batch_size, team));
-      freezer.report(history.validations.back().loss);
-    }
-    if (arguments.checkpoint_every > 0 && done % arguments.checkpoint_every == 0) {
-      checkpoints.save(to_progress(history));
-    }
+    if (done == recipe.steps) break;
+    if (done % recipe.steps_per_epoch == 0) validate_now();
+    saver.save_if_due(history);
   }
+  if (out) out->release_for_checkpoint();
+  if (history.steps() < recipe.steps) return stop(saver, history, team);
 
-  std::optional<Results> results;
-  if (team.leads() && history.steps() == recipe.steps) {
-    results = evaluate(model, freezer, history, data, arguments);
-  }
-  if (!team.max(results.has_value())) {
-    const auto saved = checkpoints.save(to_progress(history));
-    say("interrupted: saved " + saved.string() + "; run again with --resume to continue");
-    return 128 + team.max(interrupt_signal());
-  }
-  if (!results) return 0;
-
-  model->head->set_temperature(results->temperature);
-  thaw::text::save_classifier(out.model(), model);
-  data.train.tokenizer->save(out.model());
-  write_file(out.report(), report_html(*results));
-  write_file(out.metrics(), metrics_json(*results));
-  say("test accuracy " + percent(results->test_accuracy, 2) + " after " +
-      counted(history.steps(), "step") + " in " + duration(history.train_seconds));
-  say("wrote model/, metrics.json and report.html to " + arguments.out.string());
-  return 0;
+  // Only the weights matter from here on, in memory and in the last checkpoint.
+  optimizer.zero_grad();
+  optimizer.state().clear();
+  cache.reset();
+  return finish(saver, history, team, [&] {
+    if (history.validations.empty() || history.validations.back().step < recipe.steps)
+      validate_now();
+    if (!out) return true;
+    const auto results = evaluate(model, freezer, history, data, arguments);
+    if (!results) return false;
+    const auto write_model = [&](const std::filesystem::path& folder) {
+      model->head->set_temperature(results->temperature);
+      const auto restore = c10::make_scope_exit([&] { model->head->set_temperature(1); });
+      thaw::text::save_classifier(folder, model);
+      data.train.tokenizer->save(folder);
+    };
+    out->publish({write_model, report_html(*results), metrics_json(*results)});
+    say("test accuracy " + percent(results->test_accuracy, 2) + " after " +
+        counted(history.steps(), "step") + " in " + duration(history.train_seconds));
+    say("wrote model/, metrics.json and report.html to " + arguments.out.string());
+    return true;
+  });
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
+  survive_large_writes();
   auto team = std::make_unique<Team>();
   try {
     team = join_team();
@@ -159,10 +178,8 @@ int main(int argc, char** argv) {
       team->report_failure(usage.what());
     }
     return usage.status;
-  } catch (const c10::Error& error) {
-    team->report_failure(error.what_without_backtrace());
   } catch (const std::exception& error) {
-    team->report_failure(error.what());
+    team->report_failure(cause_of(error));
   }
   return 1;
 }

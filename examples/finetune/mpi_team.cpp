@@ -36,7 +36,8 @@ class MpiTeam final : public Team {
   void connect(const Arguments& arguments, const Settings& settings, const thaw::ModuleRef& model,
                const thaw::Freezer& freezer) override {
     nlohmann::json own = settings;
-    own["--checkpoint-every"] = std::to_string(arguments.checkpoint_every);  // All save together.
+    const auto& every = arguments.checkpoint_every;  // All save together.
+    own["--checkpoint-every"] = every ? std::to_string(*every) : "not given";
     const auto all = all_gather(own.dump());
     const auto read = [&](int rank) { return nlohmann::json::parse(all[rank]).get<Settings>(); };
     for (int rank = 1; rank < size(); ++rank) {

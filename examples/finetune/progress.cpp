@@ -7,6 +7,7 @@
 #include <indicators/progress_bar.hpp>
 #include <unistd.h>
 
+#include "core/messages.h"
 #include "format.h"
 
 namespace finetune {
@@ -14,11 +15,6 @@ namespace finetune {
 namespace {
 
 constexpr std::string_view erase_line = "\r\x1B[K";
-
-bool is_terminal() {
-  const char* kind = std::getenv("TERM");
-  return isatty(STDOUT_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
 
 // The bar's own estimate of the time left assumes equal steps and a start from zero.
 void draw_bar(int64_t done, int64_t total, std::string status) {
@@ -35,8 +31,14 @@ void draw_bar(int64_t done, int64_t total, std::string status) {
 
 }  // namespace
 
+bool is_terminal() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
 void say(std::string_view line) {
-  std::cout << (is_terminal() ? erase_line : "") << line << '\n' << std::flush;
+  std::cout << (is_terminal() ? erase_line : "") << thaw::detail::printable(line, "\n") << '\n'
+            << std::flush;
 }
 
 void keep_quiet() { std::cout.setstate(std::ios::badbit); }

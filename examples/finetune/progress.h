@@ -7,7 +7,10 @@
 
 namespace finetune {
 
-/// Prints a line to stdout, above the bar if one is showing.
+/// Whether stdout is one.
+bool is_terminal();
+
+/// Prints a line to stdout, above the bar if one is showing. Control characters are escaped.
 void say(std::string_view line);
 /// From now on this process prints nothing to stdout.
 void keep_quiet();

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include <nlohmann/json.hpp>
+
 #include <thaw/core/tree.h>
 #include <thaw/random/state.h>
 #include <thaw/random/tracker.h>
@@ -35,7 +37,13 @@ thaw::FreezeSchedule freeze_schedule(const Arguments& arguments, int64_t steps_b
     schedule = thaw::FreezeSchedule::read(arguments.schedule);
   }
   if (arguments.freeze.empty()) return schedule;
-  return schedule + thaw::FreezeSchedule::unfreeze_at({{arguments.freeze, thaw::never}});
+  // "*" must stand alone, and "**" is the same with room for exceptions.
+  auto rules = nlohmann::json::parse(schedule.to_json());
+  for (auto& rule : rules["rules"]) {
+    if (rule.value("select", "") == "*") rule["select"] = "**";
+  }
+  return thaw::FreezeSchedule::from_json(rules.dump()) +
+         thaw::FreezeSchedule::unfreeze_at({{arguments.freeze, thaw::never}});
 }
 
 int64_t first_training_step(const thaw::Freezer& freezer, const at::Tensor& parameter) {

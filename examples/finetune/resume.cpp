@@ -20,7 +20,7 @@ class Digest {
   void add(const void* bytes, size_t size) { value_ = XXH3_64bits_withSeed(bytes, size, value_); }
   void add(const auto& values) { add(values.data(), std::span(values).size_bytes()); }
   void add(const Dataset& dataset) {
-    for (const auto& text : dataset.texts) add(text.ids);
+    for (const auto& text : dataset.texts) add(std::vector<int64_t>(text.begin(), text.end()));
     add(dataset.labels);
   }
 

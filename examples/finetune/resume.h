@@ -6,7 +6,7 @@
 #include "data.h"
 #include "recipe.h"
 #include "report/results.h"
-#include "run_folder.h"
+#include "run_record.h"
 
 namespace finetune {
 

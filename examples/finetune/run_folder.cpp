@@ -4,22 +4,34 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
-#include <sstream>
-#include <stdexcept>
 
+#include <c10/util/ScopeExit.h>
 #include <fcntl.h>
-#include <nlohmann/json.hpp>
-#include <sys/file.h>
 #include <unistd.h>
+
+#include <thaw/train/checkpoint.h>
+
+#include "core/checksum.h"
+#include "core/files.h"
+#include "core/json.h"
+#include "core/messages.h"
+#include "progress.h"
+#include "replace_model.h"
 
 namespace finetune {
 
 namespace fs = std::filesystem;
+using namespace thaw::detail;
 
 namespace {
 
+constexpr auto caller = "finetune";
+constexpr auto writer = "thaw-finetune";
+constexpr auto fresh_model = ".export";
+constexpr auto make_way = "Move it, or choose another --out.";
+
 [[noreturn]] void refuse(const fs::path& path, const std::string& cause) {
-  throw std::runtime_error(path.string() + ": " + cause);
+  throw std::runtime_error(printable(path.string()) + ": " + cause);
 }
 
 bool is_within(const fs::path& path, const fs::path& folder) {
@@ -28,81 +40,186 @@ bool is_within(const fs::path& path, const fs::path& folder) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
-/// Empty unless thaw-finetune wrote the file.
-Settings read_settings(const fs::path& file) {
-  try {
-    return nlohmann::json::parse(std::ifstream(file)).at("thaw-finetune").get<Settings>();
-  } catch (const nlohmann::json::exception&) {
-    return {};
-  }
+/// An empty file or folder is nobody's work.
+bool holds_something(const fs::path& path) {
+  std::error_code is_special;
+  return is_listed(path) && !fs::is_empty(path, is_special);
+}
+
+void check_can_be_folder(const fs::path& path) {
+  refuse_dangling_link(caller, path);
+  if (!is_listed(path)) return;
+  if (!fs::is_directory(path)) refuse(path, "the run needs a folder of this name; move it");
+  if (access(path.c_str(), W_OK | X_OK) != 0) refuse(path, std::strerror(errno));
 }
 
 }  // namespace
 
-std::string list_changes(Settings first, const Settings& second, std::string_view between) {
-  std::ostringstream changes;
-  for (const auto& [name, value] : second) {
-    if (first[name] != value) changes << "\n  " << name << ": " << first[name] << between << value;
-  }
-  return changes.str();
-}
-
-RunFolder::Lock::Lock(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) refuse(folder, "cannot make this folder: " + error.message());
-  descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) refuse(folder, std::strerror(errno));
-  // Any other failure is a file system without locks, which is no reason not to train.
-  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(descriptor);
-    refuse(folder, "another run is writing here");
+RunFolder::Room::Room(const fs::path& folder, uintmax_t bytes) {
+  std::string name = folder / ".thaw-XXXXXX.tmp";
+  descriptor_ = mkostemps(name.data(), 4, O_CLOEXEC);
+  if (descriptor_ < 0) refuse(folder, std::string("cannot write here: ") + std::strerror(errno));
+  unlink(name.c_str());
+  if (const int error = posix_fallocate(descriptor_, 0, static_cast<off_t>(bytes)); error != 0) {
+    close(descriptor_);
+    refuse(folder,
+           "there is no room for the results, which need about twice the size of the model: " +
+               std::string(std::strerror(error)));
   }
 }
 
-RunFolder::Lock::~Lock() { close(descriptor); }
+RunFolder::Room::~Room() { close(descriptor_); }
 
 RunFolder::RunFolder(const Arguments& arguments, const Settings& settings)
-    : path_(arguments.out), lock_(std::in_place, path_) {
-  const auto record = path_ / "run.json";
-  const auto earlier = read_settings(record);
-  const auto outputs = {metrics(), report(), model(), checkpoints()};
-  const auto holds_something = [](const fs::path& path) {
-    return fs::exists(path) && !fs::is_empty(path);
-  };
-
-  for (const auto& output : {metrics(), report(), model(), checkpoints(), record}) {
-    if (earlier.empty() && holds_something(output)) {
-      refuse(output,
-             "thaw-finetune has no record of writing this and will not overwrite it; move it or "
-             "choose another --out");
-    }
+    : path_(arguments.out),
+      lock_(caller, path_, FolderLock::Span::run),
+      record_(RunRecord::read(path_)) {
+  for (const auto& folder : {path_ / out_name::model, checkpoints_in(path_)}) {
+    check_can_be_folder(folder);
+  }
+  if (record_.settings.empty()) check_first_use();
+  for (const auto& output :
+       {path_ / out_name::metrics, path_ / out_name::report, path_ / out_name::model,
+        path_ / out_name::record, checkpoints_in(path_)}) {
     for (const auto& input : {arguments.model, arguments.train, arguments.test}) {
       if (is_within(input, output))
         refuse(input, "the run would overwrite this; choose another --out");
     }
   }
-  if (std::ranges::any_of(outputs, holds_something)) {
-    if (arguments.overwrite) {
-      for (const auto& output : outputs) fs::remove_all(output);
-    } else if (!arguments.resume) {
+
+  const bool has_run = !thaw::list_checkpoints(checkpoints_in(path_)).empty() ||
+                       std::ranges::any_of(record_.files, [&](const auto& file) {
+                         return holds_something(path_ / file.first);
+                       });
+  if (has_run && !arguments.overwrite) {
+    if (!arguments.resume) {
       refuse(path_,
              "this folder holds an earlier run; continue it with --resume, replace it with "
              "--overwrite, or choose another --out");
-    } else if (const auto changes = list_changes(earlier, settings, ", now "); !changes.empty()) {
+    }
+    if (const auto changes = list_changes(record_.settings, settings, ", now "); !changes.empty()) {
       refuse(path_, "cannot resume, because the data or the settings have changed:" + changes);
     }
+    if (is_finished()) return;
   }
-  write_file(record, nlohmann::json{{"thaw-finetune", settings}}.dump(2) + "\n");
+  own_results();
+  clear_leftovers();
+  Ownership(caller, path_, writer).check_replaceable(fresh_model, make_way);
+  if (arguments.overwrite) {
+    check_own_checkpoints();
+    thaw::remove_checkpoints(checkpoints_in(path_));
+  }
+  record_.settings = settings;
+  record_.is_finished = false;
+  record_.write(path_);
 }
 
-void write_file(const fs::path& path, std::string_view content) {
-  const auto partial = fs::path(path) += ".partial";
-  std::ofstream file(partial, std::ios::binary);
-  file << content;
-  file.close();
-  if (!file) refuse(path, std::string("cannot write this file: ") + std::strerror(errno));
-  fs::rename(partial, path);
+bool RunFolder::is_finished() const {
+  return record_.is_finished && std::ranges::all_of(record_.files, [&](const auto& file) {
+           return holds_something(path_ / file.first);
+         });
+}
+
+void RunFolder::check_first_use() const {
+  for (const fs::path name :
+       {out_name::metrics, out_name::report, out_name::model, out_name::record, "checkpoints"}) {
+    if (holds_something(path_ / name))
+      Ownership(caller, path_, writer).check_replaceable(name, make_way);
+  }
+}
+
+void RunFolder::check_own_checkpoints() const {
+  for (const auto& checkpoint : thaw::list_checkpoints(checkpoints_in(path_))) {
+    // One whose manifest is damaged is of no use to any run.
+    const Json manifest =
+        Json::parse(std::ifstream(checkpoint / "checkpoint.json"), nullptr, false);
+    if (manifest.contains("settings") && manifest["settings"] != Json(record_.settings)) {
+      refuse(checkpoint, std::string("this is from another run. ") + make_way);
+    }
+  }
+}
+
+Ownership RunFolder::own_results() const {
+  Ownership own(caller, path_, writer);
+  for (const auto& name : result_files()) {
+    const auto recorded = record_.files.find(name);
+    if (fs::is_regular_file(writable_target(caller, path_ / name)) &&
+        (fs::is_empty(path_ / name) ||
+         (recorded != record_.files.end() &&
+          recorded->second.contains(file_checksum(caller, path_ / name))))) {
+      own.record_own(name);
+    }
+    own.check_replaceable(name, make_way);
+  }
+  // transformers would apply it to the new model.
+  own.check_replaceable(fs::path(out_name::model) / "adapter_config.json", make_way);
+  return own;
+}
+
+void RunFolder::clear_leftovers() const {
+  Ownership own(caller, path_, writer);
+  own.record_temporaries();
+  own.remove_all();
+  own.record_temporaries(out_name::model);
+  for (const auto& name : list_folder(caller, path_ / out_name::model)) {
+    own.remove(fs::path(out_name::model) / name);
+  }
+  if (!fs::is_directory(fs::symlink_status(path_ / fresh_model))) return;
+  own.record_temporaries(fresh_model);
+  for (const char* name : model_files) own.record_own(fs::path(fresh_model) / name);
+  own.remove_all(fresh_model);
+}
+
+void RunFolder::reserve(uintmax_t model_bytes, uintmax_t other_bytes) {
+  const auto checkpoints = is_listed(checkpoints_in(path_)) ? checkpoints_in(path_) : path_;
+  for (const uintmax_t bytes : {model_bytes, other_bytes})
+    checkpoint_room_.emplace_back(checkpoints, bytes);
+  export_room_.emplace_back(path_, model_bytes);
+}
+
+void RunFolder::publish(const Export& results) {
+  export_room_.clear();
+  check_can_be_folder(path_ / out_name::model);
+  const Ownership own = own_results();
+  clear_leftovers();
+  const auto clear_up = [&] {
+    try {
+      clear_leftovers();
+    } catch (const std::exception& error) {  // The next run here tries again.
+      say(std::string("warning: ") + error.what());
+    }
+  };
+  auto on_failure = c10::make_scope_exit(clear_up);
+
+  // Closed to others until it is known what the user allows them.
+  const fs::path fresh = path_ / fresh_model;
+  make_folder(caller, fresh);
+  const auto usual = fs::status(fresh).permissions();
+  std::error_code has_no_modes;
+  fs::permissions(fresh, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove,
+                  has_no_modes);
+  results.write_model(fresh);
+  std::list<AtomicFile> drafts;
+  RunRecord finished{.settings = record_.settings, .is_finished = true};
+  for (const auto& [name, text] :
+       {std::tie(out_name::report, results.report), std::tie(out_name::metrics, results.metrics)}) {
+    drafts.emplace_back(caller, path_ / name).write(text);
+    drafts.back().sync();
+    finished.files[name] = {checksum(text)};
+  }
+  for (const auto& name : list_folder(caller, fresh)) {
+    finished.files[fs::path(out_name::model) / name] = {file_checksum(caller, fresh / name)};
+  }
+
+  for (const auto& [name, sums] : finished.files) record_.files[name].insert(*sums.begin());
+  record_.write(path_);
+  fs::permissions(fresh, usual, has_no_modes);
+  replace_model(path_, fresh, own);
+  for (auto& draft : drafts) draft.commit();
+  on_failure.release();
+  clear_up();
+  finished.write(path_);
+  record_ = finished;
 }
 
 }  // namespace finetune

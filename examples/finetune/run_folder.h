@@ -1,50 +1,67 @@
-// The folder that --out names, and the rules that keep an earlier run in it safe.
+// The folder that --out names, and the rules that keep an earlier run and the user's files safe.
 #pragma once
 
 #include <filesystem>
-#include <map>
-#include <optional>
-#include <string>
-#include <string_view>
+#include <functional>
+#include <list>
 
 #include "arguments.h"
+#include "core/ownership.h"
+#include "run_record.h"
 
 namespace finetune {
 
-/// What decides the result of a run, by the name that the user knows it under.
-using Settings = std::map<std::string, std::string>;
+inline std::filesystem::path checkpoints_in(const std::filesystem::path& out) {
+  return out / "checkpoints";
+}
 
-/// A line for each setting that differs, with `between` between its two values.
-std::string list_changes(Settings first, const Settings& second, std::string_view between);
+/// What a finished run leaves.
+struct Export {
+  std::function<void(const std::filesystem::path& folder)> write_model;
+  std::string report;
+  std::string metrics;
+};
 
 class RunFolder {
  public:
   /// Makes the folder and locks it against other runs. A run that is already there is continued
-  /// with --resume if its settings are the same, removed with --overwrite, and otherwise an error.
+  /// with --resume if its settings are the same, and is otherwise an error without --overwrite. So
+  /// is anything that would keep the results from being written.
   RunFolder(const Arguments& arguments, const Settings& settings);
-  /// Only the paths, for a process that leaves the writing to another.
-  explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
 
-  std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
-  std::filesystem::path model() const { return path_ / "model"; }
-  std::filesystem::path report() const { return path_ / "report.html"; }
-  /// Written last, so it marks a finished run.
-  std::filesystem::path metrics() const { return path_ / "metrics.json"; }
+  bool is_finished() const;
+
+  /// Sets aside room on the disk for a last checkpoint and for the export, or refuses the run.
+  void reserve(uintmax_t model_bytes, uintmax_t other_bytes);
+  void release_for_checkpoint() { checkpoint_room_.clear(); }
+
+  /// Nothing of an earlier run is replaced until all of this is on the disk.
+  void publish(const Export& results);
 
  private:
-  struct Lock {
-    explicit Lock(const std::filesystem::path& folder);
-    ~Lock();
-    Lock(const Lock&) = delete;
-    Lock& operator=(const Lock&) = delete;
-    int descriptor;
+  /// A file without a name, which the system frees however the process ends.
+  class Room {
+   public:
+    Room(const std::filesystem::path& folder, uintmax_t bytes);
+    ~Room();
+    Room(const Room&) = delete;
+    Room& operator=(const Room&) = delete;
+
+   private:
+    int descriptor_;
   };
 
-  std::filesystem::path path_;
-  std::optional<Lock> lock_;
-};
+  void check_first_use() const;
+  void check_own_checkpoints() const;
+  /// The results that are as they were written, after a check that no other file is in the way.
+  thaw::detail::Ownership own_results() const;
+  void clear_leftovers() const;
 
-/// Replaces the file in one step.
-void write_file(const std::filesystem::path& path, std::string_view content);
+  std::filesystem::path path_;
+  thaw::detail::FolderLock lock_;
+  RunRecord record_;
+  std::list<Room> checkpoint_room_;
+  std::list<Room> export_room_;
+};
 
 }  // namespace finetune

@@ -4,6 +4,8 @@
 #include <iostream>
 #include <stdexcept>
 
+#include "core/messages.h"
+
 namespace finetune {
 
 namespace {
@@ -18,8 +20,15 @@ std::string launched_processes() {
 
 }  // namespace
 
+std::string cause_of(const std::exception& error) {
+  if (const auto* own = dynamic_cast<const thaw::Error*>(&error)) return std::string(own->cause());
+  if (dynamic_cast<const std::bad_alloc*>(&error)) return "there is not enough memory.";
+  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
+  return torch_error ? torch_error->what_without_backtrace() : error.what();
+}
+
 void Team::report_failure(const std::string& message) const {
-  std::cerr << "thaw-finetune: " + message + "\n";
+  std::cerr << "thaw-finetune: " + thaw::detail::printable(message, "\n") + "\n";
 }
 
 std::unique_ptr<Team> join_team() {

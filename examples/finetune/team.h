@@ -11,17 +11,16 @@
 #include <thaw/freeze/freezer.h>
 #include <thaw/train/ranks.h>
 
-#include "run_folder.h"
+#include "arguments.h"
+#include "run_record.h"
 
 namespace finetune {
 
-class Team : public thaw::Ranks {
+/// What an error has to say to the user.
+std::string cause_of(const std::exception& error);
+
+class Team : public thaw::OneProcess {
  public:
-  int rank() const override { return 0; }
-  int size() const override { return 1; }
-  std::vector<std::string> all_gather(std::string_view bytes) const override {
-    return {std::string(bytes)};
-  }
   bool leads() const { return rank() == 0; }
 
   /// An accelerator without an index is dealt out among the processes of a machine.

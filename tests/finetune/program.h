@@ -20,10 +20,17 @@ inline Flags operator+(Flags flags, const Flags& more) {
 /// 120 training examples in 15 steps an epoch.
 struct Program : Task {
   Outcome run(const std::string& out, const Flags& flags, const RunOptions& options = {}) const {
-    const Flags files{"--model", arguments.model, "--train", arguments.train,
-                      "--test",  arguments.test,  "--out",   folder / out};
-    return run_program(files + Flags{"--batch-size", "8", "--validation-share", "0.25"} + flags,
-                       options);
+    Flags all = flags;
+    for (const auto& [flag, value] :
+         std::map<std::string, std::string>{{"--model", arguments.model},
+                                            {"--train", arguments.train},
+                                            {"--test", arguments.test},
+                                            {"--out", folder / out},
+                                            {"--batch-size", "8"},
+                                            {"--validation-share", "0.25"}}) {
+      if (std::ranges::count(flags, flag) == 0) all = all + Flags{flag, value};
+    }
+    return run_program(all, options);
   }
 
   std::string train(const std::string& out, const Flags& flags,
@@ -48,7 +55,8 @@ struct Program : Task {
     auto model = thaw::text::load_classifier(folder / out / "model");
     std::vector<std::string> texts;
     std::vector<int64_t> classes;
-    for (const auto& example : finetune::read_examples(arguments.test)) {
+    const auto table = finetune::read_table(arguments.test);
+    for (const auto& example : table.examples) {
       texts.push_back(example.text);
       classes.push_back(std::ranges::find(model->labels(), example.label) -
                         model->labels().begin());

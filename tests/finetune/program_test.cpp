@@ -24,8 +24,11 @@ TEST_CASE_METHOD(Program, "the program thaws from the top, learns, calibrates an
   REQUIRE(result["layers"].size() == 4);
   CHECK(result["layers"][3]["cka"] < 0.999);
   CHECK(result["layers"][3]["probe_accuracy"] > 0.8);
+  CHECK_THAT(output, ContainsSubstring(R"(train.csv: 160 rows; texts from "text", labels from)"));
   CHECK_THAT(read_bytes(folder / "out/report.html"),
-             ContainsSubstring("thïrd") && !ContainsSubstring("<b>"));
+             ContainsSubstring("thïrd") && !ContainsSubstring("<b>") &&
+                 ContainsSubstring(" on train.csv<") &&
+                 !ContainsSubstring(folder.path().filename().string()));
   check_export("out");
 }
 
@@ -107,6 +110,9 @@ TEST_CASE_METHOD(Program, "a mistake ends the program with its cause, and nothin
       {{"--freeze", "embedings"}, 1, "Did you mean \"embeddings\"?"},
       {{"--freeze", "head"}, 1, "the head starts at zero and never trains"},
       {{"--schedule", late_head}, 1, "the head starts at zero and never trains"},
+      {{"--seed", "1", "--seed=2"}, 2, "--seed is given twice"},
+      {{"--bf16", "--bf16"}, 2, "--bf16 is given twice"},
+      {{"--encoding", "klingon"}, 2, "\"klingon\" is not an encoding"},
       {{"--device", "gpu0"}, 2, "--device: \"gpu0\" is not a device"},
   };
   for (const auto& [flags, status, message] : mistakes) {
@@ -115,6 +121,25 @@ TEST_CASE_METHOD(Program, "a mistake ends the program with its cause, and nothin
     CHECK_THAT(outcome.output, ContainsSubstring(message));
   }
   CHECK_FALSE(std::filesystem::exists(folder / "out"));
+}
+
+TEST_CASE_METHOD(Program, "--freeze goes with a schedule for everything") {
+  const auto schedule =
+      folder.write("all.json", R"({"rules": [{"select": "*", "unfreeze_at": 1}]})");
+  train("out", {"--max-steps", "4", "--schedule", schedule, "--freeze", "embeddings"});
+  CHECK(metrics("out")["thaws"].size() == 1);
+  CHECK(metrics("out")["layers"][0]["cka"].get<double>() == Catch::Approx(1));
+}
+
+TEST_CASE_METHOD(Program, "control characters and broken names reach no terminal and no page") {
+  arguments.train = arguments.test =
+      folder.write("caf\xE9\x1B[2J.csv", "a,\x1B[31mred\nb,\xC2\x9Bx\nc,\x1B[31mred\n");
+  const auto good = train("out\x07", {"--max-steps", "1", "--no-header"});
+  const auto bad = run("other", {"--model", folder / "no\x1B[2J"}).output;
+  for (const auto& text : {good, bad, read_bytes(folder / "out\x07/report.html")}) {
+    CHECK(text.find_first_of("\x1B\x07\x9B\xE9") == std::string::npos);
+    CHECK_THAT(text, ContainsSubstring(R"(\x1b[2J)"));
+  }
 }
 
 TEST_CASE_METHOD(Program, "the program trains on a GPU", "[cuda]") {

@@ -97,9 +97,9 @@ TEST_CASE_METHOD(Job, "a mistake on any rank ends the job with one message") {
       {{"--epochs", "0"}, "", 2, "is not a whole number"},
       {{"--freeze", "embedings"}, "", 1, "Did you mean"},
       {{}, "", 1, "has no record of writing this"},
-      {{}, on_second("--train absent.csv"), 1, "rank 1: absent.csv"},
+      {{}, on_second("--schedule absent.json"), 1, "rank 1: cannot read \"absent.json"},
       {{}, on_second("--seed 5"), 1, "--seed: 0, and there 5"},
-      {{}, on_second("--checkpoint-every 2"), 1, "--checkpoint-every: 0, and there 2"},
+      {{}, on_second("--checkpoint-every 2"), 1, "--checkpoint-every: not given, and there 2"},
       {{}, on_second("--bogus"), 1 | 2, "rank 1: The following argument was not expected"},
   };
   for (const auto& [flags, shell, status, message] : mistakes) {

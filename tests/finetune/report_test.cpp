@@ -22,8 +22,8 @@ finetune::Results sample_results(const std::string& text) {
 }  // namespace
 
 TEST_CASE("the user's text stays text in the report") {
-  const auto page = finetune::report_html(sample_results("</title><script>'\"&"));
-  CHECK_THAT(page, ContainsSubstring("&#60;/title&#62;&#60;script&#62;&#39;&#34;&#38;"));
+  const auto page = finetune::report_html(sample_results("</title><script>'\"&\x1B\xE9"));
+  CHECK_THAT(page, ContainsSubstring("&#60;/title&#62;&#60;script&#62;&#39;&#34;&#38;\\x1b\\xe9"));
   CHECK_THAT(page, !ContainsSubstring("<script"));
   CHECK_THAT(page, !ContainsSubstring("http"));
 }

@@ -50,7 +50,7 @@ TEST_CASE_METHOD(Setup, "labels that cannot be meant are refused") {
   CHECK_FAILS(data(), "own.csv:4: the label \"good\" differs only in case from \"Good\" on line 2");
   use("text,label\na,1\nb,2\nc,1.0\n");
   CHECK_FAILS(data(), "own.csv:4: the label \"1.0\" is the same number as \"1\" on line 2");
-  use("text,label\na,1\nb,1st\nc,1.5\nd,nan\n");
+  use("text,label\na,1\nb,1st\nc,1.5\nd,inf\n");
   CHECK(data().label_names.size() == 4);
 }
 
@@ -59,7 +59,7 @@ TEST_CASE_METHOD(Setup, "texts are cut to the flag's length or the model's, whic
   for (int i = 0; i < 300; ++i) text += "a ";
   use("text,label\n" + text + ",x\nb,y\n");
   arguments.max_length = GENERATE(5, 1000);
-  CHECK(data().test.texts[0].ids.size() == (arguments.max_length == 5 ? 5 : 128));
+  CHECK(data().test.texts[0].size() == (arguments.max_length == 5 ? 5 : 128));
 }
 
 TEST_CASE_METHOD(Setup, "the epochs and the most steps decide the length of a run") {

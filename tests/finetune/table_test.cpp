@@ -12,9 +12,10 @@ namespace {
 
 using Rows = std::vector<std::pair<std::string, std::string>>;
 
-Rows rows(std::string_view bytes, const finetune::ColumnNames& columns = {}) {
+Rows rows(std::string_view bytes, const finetune::TableOptions& options = {}) {
   Rows result;
-  for (const auto& example : finetune::parse_examples(bytes, "data", columns)) {
+  const auto table = finetune::parse_table(std::string(bytes), "data", options);
+  for (const auto& example : table.examples) {
     result.emplace_back(example.text, example.label);
   }
   return result;
@@ -40,9 +41,12 @@ TEST_CASE("a table reads the same however it was saved") {
       "text;label\nhi there;a\nbye;b\n", "text\tlabel\nhi there\ta\nbye\tb\n",
       "text|label\nhi there|a\nbye|b\n", "sep=;\ntext;label\nhi there;a\nbye;b\n",
       "\"text\", \"label\"\n\"hi there\", \"a\" \n\"bye\", \"b\"\n",
-      "LABEL ,Text\na,hi there\nb,bye\n", ",Intent,Utterance,notes\n0,a,hi there,x\n1,b,bye\n",
+      "LABEL ,Text\na,hi there\nb,bye\n", ",Intent,Utterance,notes\n0,a,hi there,x\n1,b,bye,\n",
       "\n\ntext,label\n\nhi there,a\n  \n,\nbye,b\n,\n\n", "text,label,\nhi there,a,\nbye,b,\n",
       "\"Best\" greetings, by label\n# 2 rows\n\ntext;label\nhi there;a\nbye;b\n",
+      "Greetings, March 2024\ntext,label\nhi there,a\nText,Label\nbye,b\n",
+      R"({"text": "hi there", "label": "a", "score": NaN, "more": [-Infinity, "\"NaN"]})"
+      "\n{\"text\": \"bye\", \"label\": \"b\"}",
       "```csv\ntext,label\nhi there,a\nbye,b\n```\n",
       "// two\n{\"text\": \"hi there\", \"label\": \"a\"}\n{\"text\": \"bye\", \"label\": \"b\"}",
       "[draft] Text\ntext,label\nhi there,a\n\xEF\xBB\xBFtext,label\nbye,b\n",
@@ -65,7 +69,7 @@ TEST_CASE("UTF-16 and UTF-32 are read in either byte order") {
 TEST_CASE("quotes hold separators, line ends and quotes, and lines are still counted") {
   const std::string bytes = "text,label\r\n\"a,\r\n\"\"b\"\"\",x\r\n5\" disk,y";
   CHECK(rows(bytes) == Rows{{"a,\n\"b\"", "x"}, {"5\" disk", "y"}});
-  CHECK(finetune::parse_examples(bytes, "data").back().line == 4);
+  CHECK(finetune::parse_table(bytes, "data").examples.back().line == 4);
 }
 
 TEST_CASE("a TSV may be quoted or not") {
@@ -91,6 +95,39 @@ TEST_CASE("flags choose the columns") {
   CHECK_FAILS(rows("text,label\na,b\n", {.text = "label"}), "\"label\" cannot be both");
 }
 
+TEST_CASE("a flag names the encoding") {
+  CHECK(rows("text,label\r\ncaf\xE9 \x80,a\r\n", {.encoding = "windows-1252"}) ==
+        Rows{{"café €", "a"}});
+  CHECK(rows("text,label\n\x82\xA0,a\n", {.encoding = "Shift_JIS"}) == Rows{{"あ", "a"}});
+}
+
+TEST_CASE("without a header, columns go by number") {
+  const finetune::TableOptions plain{.no_header = true};
+  const Rows expected{{"hi, there", "a"}, {"bye, now", "a"}};
+  CHECK(rows("\"hi, there\",a\n\"bye, now\",a\n", plain) == expected);
+  CHECK(rows("hi, there\ta\nbye, now\ta\n", plain) == expected);
+  CHECK(rows("a\t1\thi, there\na\t2\tbye, now\n", {"3", "1", true}) == expected);
+  CHECK(rows("a;hi, there\na;bye\n", {.text = "2", .no_header = true}).back().first == "bye");
+  CHECK_FAILS(rows("a,hi\na,bye\n", plain), "--text-column 2 --label-column 1");
+  CHECK_FAILS(rows("1,hi,a\n", plain), "there are 3 columns");
+  CHECK_FAILS(rows("hi, there;a\n", plain), "the separator could be");
+  CHECK_FAILS(rows("text,label\nhi,a\n", plain), "this is a header");
+  CHECK_FAILS(rows("hi,a\n", {.text = "0", .no_header = true}), "a number from 1 to 2");
+  CHECK_FAILS(rows("hi,a\nbye\n", plain), "data:2: this row has 1 field");
+}
+
+TEST_CASE("a table says what is used and what is left") {
+  CHECK(describe(
+            finetune::parse_table("Title\nid,text,text_pair,label\n1,a,b,c\n", "data", {"text"})) ==
+        R"(data: 1 row; texts from "text", labels from "label"; not using "id", "text_pair"; )"
+        "passed over 1 line above the header");
+}
+
+TEST_CASE("too many lines are refused before any is parsed") {
+  const size_t lines = 10'000'001;
+  CHECK_FAILS(rows("\"" + std::string(lines, '\n')), "the limit is 10,000,000");
+}
+
 TEST_CASE("a broken or ambiguous file is refused with its line and cause") {
   const auto [bytes, message] = GENERATE(table<std::string, std::string>({
       {" \n", "data: the file is empty"},
@@ -105,6 +142,18 @@ TEST_CASE("a broken or ambiguous file is refused with its line and cause") {
       {"text,label\na,b\nlabel,text\nb,c\n", "data:3: the header of line 1 comes again in another"},
       {"text\tlabel\na\tb\n\"Label\"\t\"Text\"\nb\tc\n",
        "data:3: the header of line 1 comes again"},
+      {"hello,greeting\nbye,farewell\n", "pass --no-header"},
+      {"x,a\ntext,label\ny,a\nz,b\n", "data:1: this looks like a row, but the header is below it"},
+      {"a,x\na,y\nlabel,text\nm,z\n", "data:2: this looks like a row"},
+      {"label,text,source\na,first half\nsecond half,web\n", "data:2: this row has 2 fields"},
+      {"text,label\nfirst,a\n\"hello there,a\nsecond,b\nthird,a\nit is 5\",b\n",
+       "data:3: the quote here joins 4 lines"},
+      {"label,text\nb,first\na,\"hello\nb,it is 5\"\n", "data:3: the quote here joins 2 lines"},
+      {"text,text_pair,label\na,b,c\n", "look like a pair of texts"},
+      {R"({"question": "a", "answer": "b", "label": 1})", "look like a pair of texts"},
+      {R"({"text": "a", "label": 1, "label": 2})", "data:1: the key \"label\" comes twice"},
+      {R"({"text": "a", "label": NaN})", "data:1: \"label\" is null or NaN"},
+      {"text,label\ncaf\xE9,c\n", "--encoding"},
       {"text,label\na\n", "data:2: this row has 1 field"},
       {"text,label\n\"a,b\nc,d\n", "data:2: a quote is never closed"},
       {"text,label\n\"a,b\n\"c\",d\n", "data:2: a quote is never closed, or the quote on line 3"},
@@ -112,7 +161,7 @@ TEST_CASE("a broken or ambiguous file is refused with its line and cause") {
       {"text,label\n,b\n", "data:2: the text is empty"},
       {"text,label\na, \n", "data:2: the label is empty"},
       {"text,label\na,b\ncaf\xE9,c\n", "data:3: this line is not valid UTF-8"},
-      {"\x1B[2J,label\na,b\n", "\"\\x1B[2J\""},
+      {"\x1B[2J,label\na,b\n", "\"\\x1b[2J\""},
       {"PK\x03\x04...", "data: this is a spreadsheet"},
       {"[\n{\"text\": \"a\", \"label\": \"b\"}]", "data:1: this is one JSON array"},
       {"{\"text\": \"a\", \"label\": 1}\n{\"text\": \"a\"",
@@ -129,10 +178,10 @@ TEST_CASE("a broken or ambiguous file is refused with its line and cause") {
 
 TEST_CASE("a file that cannot be read is named") {
   const TempDir folder;
-  CHECK_FAILS(finetune::read_examples(folder / "gone.csv"), "gone.csv: No such file");
-  CHECK_FAILS(finetune::read_examples(folder.path()), "is a folder");
+  CHECK_FAILS(finetune::read_table(folder / "gone.csv"), "gone.csv: No such file");
+  CHECK_FAILS(finetune::read_table(folder.path()), "is a folder");
   std::filesystem::resize_file(folder.write("sparse.csv", ""), (size_t{1} << 30) + 1);
-  CHECK_FAILS(finetune::read_examples(folder / "sparse.csv"), "limit of 1 GiB");
+  CHECK_FAILS(finetune::read_table(folder / "sparse.csv"), "limit of 1 GiB");
 }
 
 TEST_CASE("any quoted text comes back as it was written") {
@@ -166,7 +215,7 @@ TEST_CASE("public data sets are read whole", "[data]") {
       {"sib200/tha_Thai.tsv", 204, 7},
       {"sib200/zho_Hans.tsv", 204, 7},
   }));
-  const auto examples = finetune::read_examples(data_file(name));
+  const auto examples = finetune::read_table(data_file(name)).examples;
   std::set<std::string> labels;
   for (const auto& example : examples) labels.insert(example.label);
   CHECK(examples.size() == size);

@@ -17,6 +17,8 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   return()
 endif()
 
+find_package(ICU REQUIRED COMPONENTS uc i18n)
+
 # Only the parsers are compiled again, with the sanitizers. They come first in the program, so they
 # take the place of the ordinary build's, which supplies the rest.
 add_library(fuzz_instrumented OBJECT EXCLUDE_FROM_ALL)
@@ -24,7 +26,8 @@ thaw_compile_settings(fuzz_instrumented)
 set_target_properties(fuzz_instrumented PROPERTIES UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(fuzz_instrumented PRIVATE -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
-target_link_libraries(fuzz_instrumented PRIVATE fuzz_targets sentencepiece utf8proc::utf8proc)
+target_link_libraries(fuzz_instrumented PRIVATE fuzz_targets sentencepiece utf8proc::utf8proc
+  ZLIB::ZLIB ICU::uc ICU::i18n)
 
 # instrument(GROUP PATTERN...): compiles these sources as one unit.
 function(instrument group)
@@ -35,10 +38,11 @@ function(instrument group)
   endforeach()
 endfunction()
 
-instrument(core src/core/json.cpp src/core/files.cpp src/core/messages.cpp src/core/selector.cpp)
+instrument(core src/core/json.cpp src/core/files.cpp src/core/messages.cpp src/core/selector.cpp
+  src/core/view_identity.cpp)
 instrument(formats src/formats/entries.cpp src/formats/folder.cpp src/formats/identify.cpp
-  src/formats/pickle.cpp src/formats/safetensors_reader.cpp src/formats/source.cpp
-  src/formats/torch_*.cpp src/formats/zip.cpp)
+  src/formats/numpy_scalar.cpp src/formats/pickle.cpp src/formats/safetensors_reader.cpp
+  src/formats/source.cpp src/formats/sparse.cpp src/formats/torch_*.cpp src/formats/zip.cpp)
 instrument(schedule src/freeze/anatomy.cpp src/freeze/freezer.cpp src/freeze/modes.cpp
   src/freeze/pla*.cpp src/freeze/schedule*.cpp)
 instrument(tokenizer src/text/tokenizer/*.cpp)
@@ -46,5 +50,6 @@ instrument(table examples/finetune/table/*.cpp)
 
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL $<TARGET_OBJECTS:fuzz_instrumented> entry.cpp)
 thaw_compile_settings(fuzz_parsers)
-target_link_libraries(fuzz_parsers PRIVATE fuzz_targets sentencepiece utf8proc::utf8proc)
+target_link_libraries(fuzz_parsers PRIVATE fuzz_targets sentencepiece utf8proc::utf8proc
+  ZLIB::ZLIB ICU::uc ICU::i18n)
 target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer,address,undefined)

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "fuzz/targets.h"
+#include "table/labels.h"
 
 namespace thaw::fuzz {
 namespace {
@@ -17,10 +18,23 @@ std::string as_json_lines(const std::vector<finetune::Example>& examples) {
   return lines;
 }
 
+/// The ways on from there may refuse too, but do nothing worse.
+bool has_classes(std::string_view bytes, bool no_header) try {
+  const auto table = finetune::parse_table(std::string(bytes), "input", {.no_header = no_header});
+  const finetune::Classes classes(table);
+  for (const auto& example : table.examples) {
+    require(classes.find(example.label).has_value(), "each label has a class");
+  }
+  return true;
+} catch (const finetune::DataError&) {
+  return false;
+}
+
 bool run_table(std::string_view bytes) {
+  for (const bool no_header : {false, true}) has_classes(bytes, no_header);
   std::vector<finetune::Example> examples;
   try {
-    examples = finetune::parse_examples(bytes, "input");
+    examples = finetune::parse_table(std::string(bytes), "input").examples;
   } catch (const finetune::DataError&) {
     return false;
   }
@@ -32,7 +46,7 @@ bool run_table(std::string_view bytes) {
     previous_line = example.line;
   }
   const std::string lines = as_json_lines(examples);
-  require(as_json_lines(finetune::parse_examples(lines, "rewritten")) == lines,
+  require(as_json_lines(finetune::parse_table(lines, "rewritten").examples) == lines,
           "examples read back as they were written");
   return true;
 }

@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <sstream>
 
+#include "core/messages.h"
 #include "format.h"
 
 namespace finetune {
@@ -86,7 +87,7 @@ class Plot {
 
 std::string escape_html(std::string_view text) {
   std::string escaped;
-  for (const char c : text) {
+  for (const char c : thaw::detail::printable(text)) {
     if (std::string_view("&<>\"'").find(c) == std::string_view::npos) {
       escaped += c;
     } else {

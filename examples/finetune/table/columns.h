@@ -11,10 +11,11 @@ struct Columns {
 };
 
 /// For how many of the two, text and label, `names` has a candidate.
-int count_roles(const std::vector<std::string>& names, const ColumnNames& wanted);
+int count_roles(const std::vector<std::string>& names, const TableOptions& wanted);
 
-/// No candidate, or more than one, is a BadLine. `noun` is "column" or "key".
-Columns find_columns(const std::vector<std::string>& names, const ColumnNames& wanted, size_t line,
+/// No candidate, several, or a second text that no flag rules out, is a BadLine.
+/// `noun` is "column" or "key".
+Columns find_columns(const std::vector<std::string>& names, const TableOptions& wanted, size_t line,
                      const std::string& noun);
 
 }  // namespace finetune

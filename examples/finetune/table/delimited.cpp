@@ -1,200 +1,203 @@
-// CSV and TSV.
+// The rows of CSV and TSV files, and the ways in which rows get lost there.
 #include <algorithm>
 #include <optional>
+#include <set>
+#include <unordered_set>
 
-#include "table/columns.h"
 #include "table/formats.h"
+#include "table/layout.h"
 #include "table/unicode.h"
 
 namespace finetune {
 
 namespace {
 
-constexpr std::string_view separators = ",\t;|";
-constexpr size_t max_lines_above_header = 50;
-constexpr size_t max_columns = 16384;
+using LabelSet = std::unordered_set<std::string_view>;
 
-using Record = std::vector<std::string>;
-
-/// A position in the text, and the dialect in which records are taken from there.
-struct Cursor {
-  std::string_view rest;
-  size_t line = 1;
-  char separator = ',';
-  bool honours_quotes = true;
-
-  Record take_record() {
-    Record fields{take_field()};
-    while (consume(separator)) {
-      if (fields.size() == max_columns) {
-        throw BadLine(line, "there are more than " + std::to_string(max_columns) + " columns");
-      }
-      fields.push_back(take_field());
-    }
-    if (consume('\n')) ++line;
-    return fields;
-  }
-
-  void skip_line() {
-    rest.remove_prefix(std::min(rest.find('\n'), rest.size()));
-    if (consume('\n')) ++line;
-  }
-
- private:
-  bool consume(char c) {
-    const bool found = rest.starts_with(c);
-    if (found) rest.remove_prefix(1);
-    return found;
-  }
-
-  bool at_field_end() const { return rest.empty() || rest[0] == separator || rest[0] == '\n'; }
-
-  void skip_spaces() {
-    while (!at_field_end() && (rest[0] == ' ' || rest[0] == '\t')) rest.remove_prefix(1);
-  }
-
-  std::string take_field() {
-    skip_spaces();
-    if (honours_quotes && consume('"')) return take_quoted_field();
-    const auto start = rest;
-    while (!at_field_end()) rest.remove_prefix(1);
-    return std::string(trim(start.substr(0, start.size() - rest.size())));
-  }
-
-  std::string take_quoted_field() {
-    const size_t opening_line = line;
-    std::string field;
-    while (true) {
-      const size_t quote = rest.find('"');
-      if (quote == std::string_view::npos) throw BadLine(opening_line, "a quote is never closed");
-      field += rest.substr(0, quote);
-      rest.remove_prefix(quote + 1);
-      if (!consume('"')) break;
-      field += '"';
-    }
-    line += static_cast<size_t>(std::ranges::count(field, '\n'));
-    skip_spaces();
-    if (at_field_end()) return std::string(trim(field));
-    if (line > opening_line) {
-      throw BadLine(opening_line, "a quote is never closed, or the quote on line " +
-                                      std::to_string(line) + " should be doubled (\"\")");
-    }
-    throw BadLine(line, "text follows a closing quote; a quote inside quotes is written as \"\"");
-  }
-};
-
-/// The number of fields up to the last one that has content.
-size_t filled_width(const Record& fields) {
-  size_t width = fields.size();
-  while (width > 0 && fields[width - 1].empty()) --width;
-  return width;
+LabelSet labels_of(const std::vector<Example>& examples) {
+  LabelSet labels;
+  for (const auto& example : examples) labels.insert(example.label);
+  return labels;
 }
 
-struct Header {
-  Record names;
-  size_t line = 0;
-  Cursor body;
-};
-
-/// The first line that names both columns, under any separator. Failing that, the line most like a
-/// header, for the error to point at.
-Header find_header(std::string_view text, const ColumnNames& wanted) {
-  std::optional<Header> best;
-  std::optional<BadLine> first_error;
-  std::pair<int, bool> best_score;  // How many roles it names; whether it has several columns.
-  for (Cursor start{text}; !start.rest.empty() && start.line <= max_lines_above_header + 1;
-       start.skip_line()) {
-    for (const char separator : separators) {
-      Cursor cursor{start.rest, start.line, separator};
-      try {
-        auto names = cursor.take_record();
-        const std::pair score(count_roles(names, wanted), filled_width(names) > 1);
-        if (filled_width(names) == 0 || (best && score <= best_score)) continue;
-        best = Header{std::move(names), start.line, cursor};
-        best_score = score;
-        if (score == std::pair(2, true)) return *best;
-      } catch (const BadLine& error) {  // A title, or the wrong separator.
-        if (!first_error) first_error = error;
-      }
-    }
-  }
-  if (best) return *best;
-  throw first_error.value_or(BadLine(1, "there is no header"));
-}
-
-/// Whether a row names both of the header's columns, and one of them in another place.
-bool is_reordered_header(const Record& fields, const Header& header, Columns columns) {
+/// Where the header comes again, as it does in files that were joined: the places of its text and
+/// its label there.
+std::optional<Columns> as_header(const Record& fields, const Layout& layout) {
   const auto place_of = [&](size_t column) {
-    const auto wanted = fold_name(header.names[column]);
-    for (size_t i = 0; i < fields.size(); ++i) {
-      auto name = fold_name(fields[i]);
-      std::erase(name, '"');  // A TSV is also read with its quotes left in.
-      if (name == wanted) return i;
-    }
-    return fields.size();
+    const std::string& name = layout.names[column];
+    return static_cast<size_t>(std::ranges::find_if(fields,
+                                                    [&](std::string_view field) {
+                                                      // A TSV is also read with its quotes left in.
+                                                      if (field.size() > 1 &&
+                                                          field.front() == '"') {
+                                                        field = field.substr(1, field.size() - 2);
+                                                      }
+                                                      return is_same_name(field, name);
+                                                    }) -
+                               fields.begin());
   };
-  const size_t label = place_of(columns.label);
-  if (label == fields.size()) return false;
-  const size_t text = place_of(columns.text);
-  return text < fields.size() && (text != columns.text || label != columns.label);
+  const size_t label = layout.header_line > 0 ? place_of(layout.columns.label) : fields.size();
+  if (label == fields.size()) return std::nullopt;
+  const size_t text = place_of(layout.columns.text);
+  return text < fields.size() ? std::optional(Columns{text, label}) : std::nullopt;
 }
 
-std::vector<Example> read_rows(const Header& header, Columns columns, bool honour_quotes) {
-  const size_t named = filled_width(header.names);
-  const size_t needed = std::max(columns.text, columns.label) + 1;
+void check_width(const Record& fields, const Layout& layout, size_t line) {
+  const size_t width = layout.width();
+  // An unquoted separator pushes the last column out. Where that column may be empty, only the
+  // row's length gives it away.
+  const bool last_is_unused = width > std::max(layout.columns.text, layout.columns.label) + 1;
+  const bool overflows =
+      filled_width(fields) > width || (last_is_unused && fields.size() > layout.names.size());
+  if (!overflows && fields.size() >= width) return;
+  throw BadLine(line, "this row has " + std::to_string(fields.size()) +
+                          (fields.size() == 1 ? " field and the " : " fields and the ") +
+                          (layout.header_line > 0 ? "header" : "first") + " has " +
+                          std::to_string(width) +
+                          "; a text with a separator or a line break needs quotes around it");
+}
+
+/// A stray quote at the start of a text runs on to the next one. `record` spans several lines.
+void check_swallows_no_rows(Cursor record, const Layout& layout, const LabelSet& labels) {
+  const size_t first_line = record.line;
+  const size_t from_end = layout.names.size() - layout.columns.label;
+  size_t lines = 0;
+  size_t rows = 0;
+  for (record.honours_quotes = false; !record.rest.empty();) {
+    const Record fields = record.take_record();
+    if (is_filler(fields)) continue;
+    ++lines;
+    const auto is_label = [&](size_t place) {
+      return place < fields.size() && labels.contains(compose_accents(fields[place]));
+    };
+    if (fields.size() >= layout.width() &&
+        (is_label(layout.columns.label) || is_label(fields.size() - from_end))) {
+      ++rows;
+    }
+  }
+  // One of the lines holds the record's own label.
+  if (rows < 2 || 2 * (rows - 1) < lines - 1) return;
+  throw BadLine(first_line, "the quote here joins " + std::to_string(lines) +
+                                " lines that are rows with labels of their own; a quote that is "
+                                "part of a text is written as \"\", with quotes around the text");
+}
+
+std::vector<Example> read_rows(const Layout& layout, bool honour_quotes) {
   std::vector<Example> examples;
-  Cursor cursor = header.body;
+  examples.reserve(static_cast<size_t>(std::ranges::count(layout.body.rest, '\n')) + 1);
+  std::vector<Cursor> long_records;
+  Cursor cursor = layout.body;
   cursor.honours_quotes = honour_quotes;
   while (!cursor.rest.empty()) {
-    const size_t line = cursor.line;
+    Cursor record = cursor;
     const auto fields = cursor.take_record();
-    // The header comes again where files were joined, and a fence ends a table pasted from a page.
-    if (filled_width(fields) == 0 || fields == header.names || fields == Record{"```"}) continue;
-    if (is_reordered_header(fields, header, columns)) {
-      throw BadLine(line, "the header of line " + std::to_string(header.line) +
-                              " comes again in another order; give joined files the same columns");
+    if (is_filler(fields)) continue;
+    if (const auto again = as_header(fields, layout)) {
+      if (again->text == layout.columns.text && again->label == layout.columns.label) continue;
+      throw BadLine(record.line,
+                    "the header of line " + std::to_string(layout.header_line) +
+                        " comes again in another order; give joined files the same columns");
     }
-
-    // An unquoted separator pushes the last column out. Where that column may be empty, only the
-    // row's length gives it away.
-    const bool overflows =
-        filled_width(fields) > named || (named > needed && fields.size() > header.names.size());
-    if (overflows || fields.size() < needed) {
-      throw BadLine(line, "this row has " + std::to_string(fields.size()) +
-                              (fields.size() == 1 ? " field" : " fields") + " and the header has " +
-                              std::to_string(named) +
-                              "; a text with a separator or a line break needs quotes around it");
-    }
-    examples.push_back(make_example(fields[columns.text], fields[columns.label], line));
+    check_width(fields, layout, record.line);
+    examples.push_back(
+        make_example(fields[layout.columns.text], fields[layout.columns.label], record.line));
+    record.rest.remove_suffix(cursor.rest.size());
+    if (record.rest.find('\n') < record.rest.size() - 1) long_records.push_back(record);
   }
-  if (examples.empty()) throw BadLine(header.line, "there are no rows below the header");
+  if (examples.empty()) throw BadLine(layout.header_line, "there are no rows below the header");
+  if (!long_records.empty()) {
+    const LabelSet labels = labels_of(examples);
+    for (const Cursor& record : long_records) check_swallows_no_rows(record, layout, labels);
+  }
   return examples;
 }
 
 /// Spreadsheets quote a TSV as they do a CSV, while most scripts write it with no quoting at all.
 /// The second reading is taken where it gives whole rows and the first fails or runs rows together.
-std::vector<Example> read_tab_separated_rows(const Header& header, Columns columns) {
+std::vector<Example> read_tab_separated_rows(const Layout& layout) {
+  if (layout.body.rest.find('"') == std::string_view::npos) return read_rows(layout, false);
   std::vector<Example> literal;
   try {
-    literal = read_rows(header, columns, false);
+    literal = read_rows(layout, false);
   } catch (const BadLine&) {
-    return read_rows(header, columns, true);
+    return read_rows(layout, true);
   }
   try {
-    auto unquoted = read_rows(header, columns, true);
-    return unquoted.size() < literal.size() ? literal : unquoted;
+    auto unquoted = read_rows(layout, true);
+    return unquoted.size() < literal.size() ? std::move(literal) : std::move(unquoted);
   } catch (const BadLine&) {
     return literal;
   }
 }
 
+/// Counts the lines above the header. Those of a file that was sorted, or joined to another, are
+/// rows: they have a row's fields, and a label that occurs again, or are too many for a title.
+size_t count_title_lines(std::string_view text, const Layout& layout,
+                         const std::vector<Example>& examples) {
+  constexpr size_t max_titles_like_rows = 2;
+  if (layout.header_line <= 1) return 0;
+  const LabelSet labels = labels_of(examples);
+  std::set<std::string> other_labels;
+  size_t titles = 0;
+  for (Cursor cursor{text, 1, layout.body.separator, false}; cursor.line < layout.header_line;) {
+    const size_t line = cursor.line;
+    Record fields = cursor.take_record();
+    if (is_filler(fields)) continue;
+    ++titles;
+    for (auto& field : fields) {
+      std::erase(field, '"');
+      field = compose_accents(field);
+    }
+    const bool has_label =
+        filled_width(fields) > 1 &&
+        std::ranges::any_of(fields, [&](auto& field) { return labels.contains(field); });
+    const bool is_like_row = fields.size() >= layout.width() && !fields[0].starts_with('#') &&
+                             !fields[layout.columns.text].empty() &&
+                             !fields[layout.columns.label].empty();
+    if (has_label || (is_like_row && (!other_labels.insert(fields[layout.columns.label]).second ||
+                                      other_labels.size() > max_titles_like_rows))) {
+      throw BadLine(line, "this looks like a row, but the header is below it, on line " +
+                              std::to_string(layout.header_line) +
+                              "; move the header to the top, or remove the lines above it");
+    }
+  }
+  return titles;
+}
+
+/// Without a header, nothing but the values can show that the columns are not as assumed.
+void check_assumed_columns(const std::vector<Example>& examples, const TableOptions& options) {
+  const Example& first = examples.front();
+  if (count_roles({first.text, first.label}, {}) == 2 &&
+      std::ranges::count(examples, first.label, &Example::label) == 1) {
+    throw BadLine(first.line, "this is a header; leave out --no-header");
+  }
+  if (!options.text.empty() || !options.label.empty()) return;
+  LabelSet texts;
+  const size_t labels = labels_of(examples).size();
+  for (const auto& example : examples) {
+    if (texts.insert(example.text); texts.size() >= labels) return;
+  }
+  throw BadLine(first.line,
+                "column 2 has more different values than column 1, so it is not the label; pass "
+                "--text-column 2 --label-column 1");
+}
+
 }  // namespace
 
-std::vector<Example> parse_delimited(std::string_view text, const ColumnNames& columns) {
-  const auto header = find_header(text, columns);
-  const auto found = find_columns(header.names, columns, header.line, "column");
-  return header.body.separator == '\t' ? read_tab_separated_rows(header, found)
-                                       : read_rows(header, found, true);
+Table parse_delimited(std::string_view text, const TableOptions& options) {
+  const Layout layout = find_layout(text, options);
+  Table table{.examples = layout.body.separator == '\t' ? read_tab_separated_rows(layout)
+                                                        : read_rows(layout, true),
+              .text_column = layout.names[layout.columns.text],
+              .label_column = layout.names[layout.columns.label]};
+  for (size_t i = 0; i < layout.width(); ++i) {
+    if (i != layout.columns.text && i != layout.columns.label) {
+      table.other_columns.push_back(layout.names[i]);
+    }
+  }
+  table.title_lines = count_title_lines(text, layout, table.examples);
+  if (options.no_header) check_assumed_columns(table.examples, options);
+  return table;
 }
 
 }  // namespace finetune

@@ -1,14 +1,14 @@
-// From a file's bytes to clean UTF-8, and the few operations on text that the readers need.
+// The few operations on UTF-8 text that the readers need.
 #pragma once
 
 #include <string>
 #include <string_view>
 
+#include "core/messages.h"
+
 namespace finetune {
 
-/// Decodes UTF-8, UTF-16 or UTF-32. The result has no byte-order mark and ends its lines with "\n".
-/// Bytes that are not text are a BadLine.
-std::string decode_text(std::string_view bytes);
+using thaw::detail::quote;
 
 /// Without the white space at either end, no-break spaces and stray byte-order marks included.
 std::string_view trim(std::string_view text);
@@ -16,13 +16,14 @@ std::string_view trim(std::string_view text);
 /// Unicode's NFC, so that an accented letter has one spelling.
 std::string compose_accents(std::string_view text);
 
+/// The same for all spellings that differ only in invisible characters and in white space.
+std::string visible_form(std::string_view text);
+
 /// The same for all spellings that differ only in letter case.
 std::string fold_case(std::string_view text);
 
 /// What is left of a name when case, spaces, hyphens and underscores do not count.
 std::string fold_name(std::string_view name);
-
-/// Quoted for a message: shortened, and with nothing that a terminal would act on.
-std::string in_quotes(std::string_view text);
+bool is_same_name(std::string_view first, std::string_view second);
 
 }  // namespace finetune

@@ -1,0 +1,55 @@
+#include "run_record.h"
+
+#include <fstream>
+#include <sstream>
+
+#include "core/checksum.h"
+#include "core/json.h"
+
+namespace finetune {
+
+namespace fs = std::filesystem;
+using thaw::detail::Json;
+
+std::string list_changes(Settings first, const Settings& second, std::string_view between) {
+  std::ostringstream changes;
+  for (const auto& [name, value] : second) {
+    if (first[name] != value) changes << "\n  " << name << ": " << first[name] << between << value;
+  }
+  return changes.str();
+}
+
+std::vector<fs::path> result_files() {
+  std::vector<fs::path> names{out_name::report, out_name::metrics};
+  for (const char* name : model_files) names.push_back(fs::path(out_name::model) / name);
+  return names;
+}
+
+RunRecord RunRecord::read(const fs::path& out) try {
+  if (!fs::is_regular_file(out / out_name::record)) return {};
+  const Json json = Json::parse(std::ifstream(out / out_name::record));
+  RunRecord record{.settings = json.at("thaw-finetune").get<Settings>()};
+  if (json.contains("files")) {
+    json.at("finished").get_to(record.is_finished);
+    json.at("files").get_to(record.files);
+    return record;
+  }
+  // The first release listed no files. It wrote metrics.json last, after all the others.
+  const auto metrics = out / out_name::metrics;
+  record.is_finished = fs::is_regular_file(metrics) && !fs::is_empty(metrics);
+  for (const auto& name : result_files()) {
+    if (!record.is_finished || !fs::is_regular_file(out / name)) continue;
+    record.files[name] = {thaw::detail::file_checksum("finetune", out / name)};
+  }
+  return record;
+} catch (const Json::exception&) {
+  return {};
+}
+
+void RunRecord::write(const fs::path& out) const {
+  thaw::detail::write_json(
+      "finetune", out / out_name::record,
+      {{"thaw-finetune", settings}, {"finished", is_finished}, {"files", files}});
+}
+
+}  // namespace finetune

@@ -1,0 +1,41 @@
+// When a run saves a checkpoint, and what it does if it cannot.
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include <thaw/train/checkpoint.h>
+
+#include "report/results.h"
+#include "team.h"
+
+namespace finetune {
+
+/// All processes make the same calls.
+class Saver {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  /// Saves every so many steps, never if that is 0, and by default after each `interval`.
+  Saver(const thaw::Checkpointer& checkpoints, const Team& team, std::optional<int64_t> every,
+        Clock::duration interval = std::chrono::minutes(1));
+
+  /// Empty for a new run.
+  History resume();
+
+  /// Between steps. A failure is only reported: the work is still in memory.
+  void save_if_due(const History& history);
+
+  /// Whether a checkpoint now holds `history`. If none does, the cause has been printed.
+  bool secure(const History& history);
+
+ private:
+  const thaw::Checkpointer& checkpoints_;
+  const Team& team_;
+  std::optional<int64_t> every_;
+  Clock::duration interval_;
+  Clock::time_point due_ = Clock::now() + interval_;
+  int64_t saved_steps_ = -1;
+};
+
+}  // namespace finetune

@@ -1,0 +1,16 @@
+// From a file's bytes to UTF-8, by ICU.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace finetune {
+
+/// Whether ICU has an encoding of this name.
+bool is_encoding(const std::string& name);
+
+/// Without a name it is UTF-8, or UTF-16 or UTF-32 if ICU finds it to be. The result has no
+/// byte-order mark and ends its lines with "\n". Bytes that are not text are a BadLine.
+std::string decode_text(std::string_view bytes, const std::string& encoding);
+
+}  // namespace finetune
