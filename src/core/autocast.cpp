@@ -34,11 +34,16 @@ AutocastScope::AutocastScope(c10::DeviceType device, c10::ScalarType dtype) : de
   }
   was_enabled_ = at::autocast::is_autocast_enabled(device);
   previous_dtype_ = at::autocast::get_autocast_dtype(device);
+  kept_casts_ = at::autocast::is_autocast_cache_enabled();
+  at::autocast::set_autocast_cache_enabled(false);  // It does not notice that a weight changed.
   const bool enabled = dtype != at::kFloat;
   set_autocast(device, enabled, enabled ? dtype : previous_dtype_);
 }
 
-AutocastScope::~AutocastScope() { set_autocast(device_, was_enabled_, previous_dtype_); }
+AutocastScope::~AutocastScope() {
+  set_autocast(device_, was_enabled_, previous_dtype_);
+  at::autocast::set_autocast_cache_enabled(kept_casts_);
+}
 
 namespace detail {
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include <thaw/core/selector.h>
@@ -103,24 +104,72 @@ bool Selector::matches(std::string_view path) const { return selects(path, Reach
 
 bool Selector::covers(std::string_view path) const { return selects(path, Reach::covers); }
 
-std::vector<size_t> detail::Selection::among(std::string_view caller,
-                                             const std::vector<std::string>& paths,
-                                             const Selector& selector, Reach reach,
-                                             std::string_view noun) {
+namespace detail {
+
+Selection::Selection(std::vector<std::string> paths, std::string_view noun)
+    : paths_(std::move(paths)), noun_(noun), alphabetical_(paths_.size()) {
+  std::iota(alphabetical_.begin(), alphabetical_.end(), size_t{0});
+  std::ranges::sort(alphabetical_, {}, [&](size_t i) -> const std::string& { return paths_[i]; });
+}
+
+Selection::Positions Selection::named_by(const Selector::Term& term, Reach reach) const {
+  const size_t wildcard = term.text.find('*');
+  const std::string stem(
+      wildcard == std::string::npos ? term.text : parent_path(term.text.substr(0, wildcard)));
+  const auto first_from = [&](const std::string& path) {
+    return std::ranges::lower_bound(alphabetical_, path, {},
+                                    [&](size_t i) -> const std::string& { return paths_[i]; });
+  };
+  Positions named;
+  const auto search = [&](auto first, auto last) {
+    std::copy_if(first, last, std::back_inserter(named),
+                 [&](size_t i) { return term.names(paths_[i], reach); });
+  };
+  if (stem.empty()) {
+    search(alphabetical_.begin(), alphabetical_.end());
+    return named;
+  }
+  search(first_from(stem), first_from(stem + '\0'));
+  if (wildcard != std::string::npos || term.excludes || reach == Reach::covers) {
+    search(first_from(stem + '.'), first_from(stem + '/'));  // The character after the dot.
+  }
+  return named;
+}
+
+std::vector<Selection::Positions> Selection::by_term(const Selector& selector, Reach reach) const {
+  std::vector<Positions> named;
   for (const auto& term : selector.terms_) {
-    if (std::ranges::none_of(paths, [&](const auto& path) { return term.names(path, reach); })) {
-      fail(caller, "no ", noun, " matches ", quote(term.text), ".",
-           detail::suggest(term.text, with_ancestors(paths)));
+    if (!term.excludes) named.push_back(named_by(term, reach));
+  }
+  if (named.empty()) named.push_back(alphabetical_);
+  return named;
+}
+
+Selection::Positions Selection::select(std::string_view caller, const Selector& selector,
+                                       Reach reach) const {
+  std::set<size_t> excluded;
+  Positions selected;
+  for (const auto& term : selector.terms_) {
+    const Positions named = named_by(term, reach);
+    if (named.empty()) {
+      fail(caller, "no ", noun_, " matches ", quote(term.text), ".",
+           suggest(term.text, with_ancestors(paths_)));
+    }
+    if (term.excludes) {
+      excluded.insert(named.begin(), named.end());
+    } else {
+      selected.insert(selected.end(), named.begin(), named.end());
     }
   }
-  std::vector<size_t> selected;
-  for (size_t i = 0; i < paths.size(); ++i) {
-    if (selector.selects(paths[i], reach)) selected.push_back(i);
-  }
+  if (selected.empty()) selected = alphabetical_;
+  std::erase_if(selected, [&](size_t i) { return excluded.contains(i); });
+  std::ranges::sort(selected);
+  selected.erase(std::unique(selected.begin(), selected.end()), selected.end());
   if (selected.empty()) {
-    fail(caller, quote(selector.text()), " excludes every ", noun, " that it names.");
+    fail(caller, quote(selector.text()), " excludes every ", noun_, " that it names.");
   }
   return selected;
 }
 
+}  // namespace detail
 }  // namespace thaw

@@ -13,6 +13,7 @@ namespace {
 struct Loans {
   std::mutex mutex;
   std::unordered_map<const void*, bool> owed_flags;
+  std::unordered_map<const void*, std::vector<at::Tensor>> takers;
 };
 
 Loans& loans() {
@@ -43,18 +44,34 @@ void set_trainable(const at::Tensor& parameter, bool trainable) {
   if (!trainable) parameter.mutable_grad().reset();
 }
 
-GradientLoan::GradientLoan(at::Tensor parameter) : parameter_(std::move(parameter)) {
+GradientLoan::GradientLoan(at::Tensor parameter, std::vector<at::Tensor> takers)
+    : parameter_(std::move(parameter)) {
   const bool was_trainable = parameter_.requires_grad();
   parameter_.set_requires_grad(true);
   parameter_.mutable_grad().reset();
   const std::lock_guard lock(loans().mutex);
   loans().owed_flags.emplace(parameter_.unsafeGetTensorImpl(), was_trainable);
+  loans().takers.emplace(parameter_.unsafeGetTensorImpl(), std::move(takers));
 }
 
 GradientLoan::~GradientLoan() {
+  renew();
   const std::lock_guard lock(loans().mutex);
+  loans().takers.erase(parameter_.unsafeGetTensorImpl());
   parameter_.set_requires_grad(
       loans().owed_flags.extract(parameter_.unsafeGetTensorImpl()).mapped());
+}
+
+void GradientLoan::renew() const {
+  if (parameter_.requires_grad()) return;
+  set_trainable(parameter_, false);
+  parameter_.set_requires_grad(true);
+}
+
+std::vector<at::Tensor> GradientLoan::takers_of(const at::Tensor& parameter) {
+  const std::lock_guard lock(loans().mutex);
+  const auto found = loans().takers.find(parameter.unsafeGetTensorImpl());
+  return found == loans().takers.end() ? std::vector<at::Tensor>() : found->second;
 }
 
 bool GradientLoan::covers(const at::Tensor& parameter) {

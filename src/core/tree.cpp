@@ -136,12 +136,15 @@ StateDict select_parameters(const ModuleRef& model, const Selector& selector) {
   return detail::select_parameters("select_parameters", model, selector);
 }
 
+detail::Selection detail::selection_of(const std::vector<NamedModule>& modules) {
+  return {names_of(modules), "module"};
+}
+
 std::vector<NamedModule> detail::select_modules(std::string_view caller, const ModuleRef& model,
                                                 const Selector& selector) {
   const auto modules = named_modules(model);
   std::vector<NamedModule> selected;
-  for (const size_t i :
-       Selection::among(caller, names_of(modules), selector, Selection::Reach::matches, "module")) {
+  for (const size_t i : selection_of(modules).select(caller, selector, Selection::Reach::matches)) {
     selected.push_back(modules[i]);
   }
   return selected;
@@ -159,7 +162,7 @@ StateDict detail::select_parameters(std::string_view caller, const ModuleRef& mo
   }
   StateDict selected;
   for (const size_t i :
-       Selection::among(caller, names, selector, Selection::Reach::covers, "parameter")) {
+       Selection(names, "parameter").select(caller, selector, Selection::Reach::covers)) {
     selected.insert(names[i], parameters.at(names[i]));
   }
   return selected;

@@ -25,7 +25,7 @@ StateDict::Metadata with_requested_values(StateDict::Metadata metadata,
   std::vector<std::string> names;
   for (const auto& [name, _] : metadata) names.push_back(name);
   for (const size_t i :
-       Selection::among(writing, names, *requested, Selection::Reach::covers, "value")) {
+       Selection(names, "value").select(writing, *requested, Selection::Reach::covers)) {
     metadata.withheld.erase(names[i]);
   }
   return metadata;
@@ -62,7 +62,7 @@ class ShardSet {
         files_(writing, folder_, concat(index_)),
         like_(path) {
     for (const fs::path name : list_folder(writing, folder_)) {
-      if (!name.native().ends_with(".index.json")) continue;
+      if (name.native().find(".index.json") == std::string::npos) continue;
       for (const auto& [_, file] : shards_named_by(folder_ / name)) {
         // An index can also point at a file that has a life of its own.
         if (name == index_ && !is_named_as_shard(file)) continue;

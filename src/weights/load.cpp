@@ -3,6 +3,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include <thaw/core/tree.h>
+#include <thaw/formats/loadable.h>
 #include <thaw/formats/read.h>
 #include <thaw/weights/load.h>
 
@@ -41,8 +42,8 @@ StateDict without_excluded(const StateDict& weights, const StateDict& targets,
     if (!targets.contains(name)) names.push_back(name);
   }
   // Refuses a typo.
-  detail::Selection::among(detail::loading, names, *exclude, detail::Selection::Reach::covers,
-                           "tensor");
+  detail::Selection(names, "tensor")
+      .select(detail::loading, *exclude, detail::Selection::Reach::covers);
   StateDict rest;
   rest.metadata() = weights.metadata();
   for (const auto& [name, tensor] : weights) {
@@ -152,6 +153,10 @@ LoadError::LoadError(std::string_view cause, LoadReport report, std::string_view
       report_(std::make_shared<LoadReport>(std::move(report))) {}
 
 StateDict state_dict(const ModuleRef& model) {
+  for (const auto& [_, module] : named_modules(model)) {
+    if (const auto* loadable = dynamic_cast<const Loadable*>(module.eager()))
+      loadable->before_save();
+  }
   StateDict tensors;
   for (const auto& [name, tensor] : model_tensors(model)) tensors.insert(name, tensor.detach());
   return tensors;

@@ -45,7 +45,7 @@ TEST_CASE("every term must name something") {
   const std::vector<std::string> paths = {"encoder.layer.3", "head"};
   const auto select = [&](const Selector& selector) {
     using thaw::detail::Selection;
-    return Selection::among("probe", paths, selector, Selection::Reach::matches, "module");
+    return Selection(paths, "module").select("probe", selector, Selection::Reach::matches);
   };
   CHECK(select("head, **.3") == std::vector<size_t>{0, 1});
   CHECK_THROWS_WITH(

@@ -17,8 +17,7 @@ namespace thaw {
 ///     }
 ///     loss.backward();
 ///
-/// Wrap the forward pass only. libtorch keeps each weight's cast until a scope begins or ends, so
-/// a forward after an optimizer step inside one scope would see the old weights.
+/// A weight is cast each time that it is used, so a scope may also span optimizer steps.
 class THAW_API AutocastScope {
  public:
   [[nodiscard]] explicit AutocastScope(c10::DeviceType device,
@@ -30,6 +29,7 @@ class THAW_API AutocastScope {
  private:
   c10::DeviceType device_;
   bool was_enabled_;
+  bool kept_casts_;
   c10::ScalarType previous_dtype_;
 };
 

@@ -10,7 +10,7 @@
 namespace thaw {
 
 namespace detail {
-struct Selection;
+class Selection;
 }
 
 /// Dotted paths with wildcards:
@@ -41,7 +41,7 @@ class THAW_API Selector {
   bool operator==(const Selector& other) const { return text_ == other.text_; }
 
  private:
-  friend struct detail::Selection;
+  friend class detail::Selection;
 
   enum class Reach { matches, covers };
 

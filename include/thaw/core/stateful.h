@@ -4,16 +4,22 @@
 #include <functional>
 
 #include <thaw/core/api.h>
+#include <thaw/core/lifetime.h>
 #include <thaw/core/state_dict.h>
 
 namespace thaw {
 
 /// A load has two phases, so that a run of many parts takes all of a checkpoint or none of it.
-class THAW_API Stateful {
+class THAW_API Stateful : public detail::Lifetime {
  public:
   /// Makes a change that has been checked. It must not throw.
   using Commit = std::function<void()>;
 
+  Stateful() = default;
+  Stateful(const Stateful&) = default;
+  Stateful(Stateful&&) = default;
+  Stateful& operator=(const Stateful&) = default;
+  Stateful& operator=(Stateful&&) = default;
   virtual ~Stateful() = default;
 
   /// Tensors of any device, which may share the object's memory, and UTF-8 text as their metadata.

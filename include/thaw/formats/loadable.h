@@ -16,6 +16,9 @@ class THAW_API Loadable {
   /// is copied. It may edit them, or throw to refuse them. Inserting one of the module's own
   /// tensors keeps that tensor as it is, without counting it as missing.
   virtual void before_load(StateDict& weights) const = 0;
+
+  /// Called by state_dict before it takes the tensors, to bring them into the form to be saved.
+  virtual void before_save() const {}
 };
 
 }  // namespace thaw
