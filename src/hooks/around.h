@@ -7,8 +7,8 @@
 
 namespace thaw::detail {
 
-/// thaw::around, with its errors in the name of `caller`.
+/// thaw::around, with its errors in the name of `caller`. See HookSpec::is_incidental.
 HookHandle add_around_hook(std::string_view caller, const ModuleRef& model, const Selector& modules,
-                           AroundHook hook, const HookOptions& options = {});
+                           AroundHook hook, const HookOptions& options, bool is_incidental);
 
 }  // namespace thaw::detail

@@ -1,11 +1,13 @@
 #include "hooks/hook_list.h"
 
 #include <algorithm>
+#include <map>
 
+#include <ATen/core/grad_mode.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/autograd/variable.h>
 
 #include "core/messages.h"
+#include "hooks/gradient.h"
 #include "hooks/per_thread.h"
 #include "hooks/replay.h"
 
@@ -13,19 +15,21 @@ namespace thaw {
 namespace detail {
 
 struct Frame {
-  std::shared_ptr<const Hooks> hooks;
+  Hooks around;
   std::shared_ptr<Invocation> invocation;
 };
 
 namespace {
 
-thread_local bool replaying = false;
 thread_local bool looking = false;
+
+bool runs_at(const Hook& hook, Stage stage) {
+  return hook.stage == stage && (is_replaying() ? hook.replaces() : !hook.removed);
+}
 
 /// Whether `hook` runs at this stage of this call. If so, it counts as having fired.
 bool takes_part(Hook& hook, Stage stage) {
-  if (hook.stage != stage || hook.removed) return false;
-  if (replaying && (stage == Stage::gradient || !hook.replaces())) return false;
+  if (!runs_at(hook, stage)) return false;
   hook.fired.store(true, std::memory_order_relaxed);
   return true;
 }
@@ -61,29 +65,64 @@ void edit_tensors(const Hooks& hooks, Stage stage, const Tensors& inputs, Tensor
   }
 }
 
-void watch_gradients(const Hooks& hooks, const Tensors& inputs, Tensors& outputs,
-                     bool can_replace) {
+bool is_on_graph(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.requires_grad() && at::GradMode::is_enabled();
+}
+
+/// A tensor that the module only passed on also gets gradients from its other users.
+void separate_passed_on(const Hooks& hooks, const Tensors& inputs, Tensors& outputs) {
   for (const auto& hook : hooks) {
-    if (!takes_part(*hook, Stage::gradient)) continue;
-    check_index(*hook, outputs);
+    const bool wants_gradient = hook->stage == Stage::gradient || hook->follows_gradient;
+    if (!wants_gradient || hook->options.index >= outputs.size()) continue;
     at::Tensor& output = outputs[hook->options.index];
-    if (!output.defined() || !output.requires_grad() || !at::GradMode::is_enabled()) continue;
-    // A tensor that the module only passed on also gets gradients from its other users.
-    const bool passed_on =
-        output.is_leaf() || output.is_view() ||
-        std::ranges::any_of(inputs, [&](const auto& input) { return input.is_same(output); });
-    if (passed_on && can_replace) output = output.clone();
-    watch_gradient(output, [weak = std::weak_ptr(hook)](const at::Tensor& gradient) {
-      const auto alive = weak.lock();
-      if (!alive || alive->removed) return gradient;
-      Tensors one = {gradient};
-      alive->tensors.edit(Call(alive->name, alive->module, Tensors()), one);
-      return one[0].defined() ? one[0] : gradient;
+    const auto is_output = [&](const at::Tensor& input) { return input.is_same(output); };
+    if (is_on_graph(output) && (output.is_leaf() || std::ranges::any_of(inputs, is_output))) {
+      output = output.layout() == at::kStrided ? output.alias() : output.clone();
+    }
+  }
+}
+
+at::Tensor run_gradient_hook(Hook& hook, const at::Tensor& gradient, bool is_exact) {
+  if (!is_exact) {
+    fail("on_output_gradient", "the output of ", describe_module(hook.name), " ", inexact_gradient);
+  }
+  hook.fired = true;
+  Tensors one = {gradient};
+  hook.tensors.edit(Call(hook.name, hook.module, Tensors()), one);
+  if (!one[0].defined()) return gradient;
+  if (one[0].sizes() != gradient.sizes()) {
+    fail("on_output_gradient", "the hook returned shape ", one[0].sizes(),
+         " for a gradient of shape ", gradient.sizes(), ".");
+  }
+  return one[0];
+}
+
+void watch_gradients(const Hooks& hooks, const Tensors& outputs) {
+  std::map<size_t, std::vector<std::weak_ptr<Hook>>> by_output;
+  for (const auto& hook : hooks) {
+    if (is_replaying() || !runs_at(*hook, Stage::gradient)) continue;
+    check_index(*hook, outputs);
+    hook->was_called = true;
+    if (is_on_graph(outputs[hook->options.index])) by_output[hook->options.index].push_back(hook);
+  }
+  for (const auto& [index, waiting] : by_output) {
+    watch_gradient(outputs[index], [waiting = waiting](at::Tensor gradient, bool is_exact) {
+      for (const auto& weak : waiting) {
+        const auto hook = weak.lock();
+        if (hook && !hook->removed) gradient = run_gradient_hook(*hook, gradient, is_exact);
+      }
+      return gradient;
     });
   }
 }
 
 }  // namespace
+
+Interest HookSpec::interest() const {
+  if (is_incidental) return stage == Stage::boundary ? Interest::none : Interest::incidental;
+  if (stage == Stage::gradient || follows_gradient) return Interest::gradients;
+  return replaces() ? Interest::edits : Interest::values;
+}
 
 void HookList::add(std::shared_ptr<Hook> hook) {
   const std::lock_guard lock(mutex_);
@@ -99,7 +138,7 @@ void HookList::remove(const Hook& hook) {
   const std::lock_guard lock(mutex_);
   auto hooks = std::make_shared<Hooks>(*hooks_);
   std::erase_if(*hooks, [&](const auto& other) { return other.get() == &hook; });
-  active_ = !hooks->empty();
+  active_ = !hooks->empty() || pins_ > 0;
   old = std::exchange(hooks_, std::move(hooks));
 }
 
@@ -108,51 +147,45 @@ std::shared_ptr<const Hooks> HookList::snapshot() const {
   return hooks_;
 }
 
+Interest HookList::interest() const { return HookTape::interest_for_call(*this, *snapshot()); }
+
+void HookList::count_pins(int change) {
+  const std::lock_guard lock(mutex_);
+  pins_ += change;
+  active_ = !hooks_->empty() || pins_ > 0;
+}
+
 void HookList::run(const std::shared_ptr<Invocation>& invocation) const {
-  const auto hooks = snapshot();
+  const auto hooks = HookTape::hooks_for_call(*this, snapshot());
   if (!hooks->empty()) invocation->name = hooks->front()->name;
+  const auto frame = std::make_shared<Frame>(Frame{.invocation = invocation});
   std::vector<std::shared_ptr<void>> scopes;
   for (const auto& hook : *hooks) {
     if (takes_part(*hook, Stage::boundary)) scopes.push_back(hook->enter());
+    if (hook->stage == Stage::around) frame->around.push_back(hook);
   }
-  Tensors inputs = invocation->inputs();
+  Tensors inputs = invocation->take_inputs();
   edit_tensors(*hooks, Stage::input, inputs, inputs);
-  Tensors outputs = Next(std::make_shared<Frame>(Frame{hooks, invocation}), 0)(inputs);
+  Tensors outputs = Next(frame, 0)(inputs);
+  separate_passed_on(*hooks, inputs, outputs);
   edit_tensors(*hooks, Stage::output, inputs, outputs);
-  watch_gradients(*hooks, inputs, outputs, /*can_replace=*/true);
+  separate_passed_on(*hooks, inputs, outputs);
+  watch_gradients(*hooks, outputs);
   invocation->finish(outputs);
 }
 
 void HookList::look_at_inputs(Tensors inputs) const {
-  edit_tensors(*snapshot(), Stage::input, inputs, inputs);
+  const auto hooks = snapshot();
+  for (const auto& hook : *hooks) {
+    if (takes_part(*hook, Stage::boundary)) hook->enter();
+  }
+  edit_tensors(*hooks, Stage::input, inputs, inputs);
 }
 
 void HookList::look_at_outputs(const Tensors& inputs, Tensors outputs) const {
   const auto hooks = snapshot();
   edit_tensors(*hooks, Stage::output, inputs, outputs);
-  watch_gradients(*hooks, inputs, outputs, /*can_replace=*/false);
-}
-
-void watch_gradient(const at::Tensor& tensor, std::function<at::Tensor(const at::Tensor&)> edit) {
-  // An in-place change to a view reroutes its gradient straight to the base, past the view's hooks.
-  at::Tensor watched = tensor;
-  if (tensor.is_view()) {
-    const at::Tensor base(tensor._base());
-    if (base.grad_fn() && base.numel() == tensor.numel() && base.dtype() == tensor.dtype() &&
-        base.is_contiguous() && tensor.is_contiguous()) {
-      watched = base;
-    }
-  }
-  watched.register_hook(
-      [edit = std::move(edit), shape = tensor.sizes().vec()](const at::Tensor& gradient) {
-        if (!gradient.defined()) return gradient;
-        const at::Tensor edited = edit(gradient.reshape(shape));
-        if (edited.sizes() != at::IntArrayRef(shape)) {
-          fail("on_output_gradient", "the hook returned shape ", edited.sizes(),
-               " for a gradient of shape ", at::IntArrayRef(shape), ".");
-        }
-        return edited.reshape(gradient.sizes());
-      });
+  watch_gradients(*hooks, outputs);
 }
 
 std::string describe_module(const std::string& name) {
@@ -164,20 +197,12 @@ std::weak_ptr<void> this_thread_token() {
   return token;
 }
 
-ReplayScope::ReplayScope() : previous_(std::exchange(replaying, true)) {}
-ReplayScope::~ReplayScope() { replaying = previous_; }
-bool is_replaying() { return replaying; }
 bool is_looking() { return looking; }
-
-bool& stage_was_cached() {
-  thread_local bool cached = false;
-  return cached;
-}
 
 }  // namespace detail
 
 Tensors Next::operator()(const Tensors& inputs) const {
-  const auto& hooks = *frame_->hooks;
+  const auto& hooks = frame_->around;
   for (size_t i = position_; i < hooks.size(); ++i) {
     if (detail::takes_part(*hooks[i], detail::Stage::around)) {
       return hooks[i]->around(Call(hooks[i]->name, hooks[i]->module, inputs), Next(frame_, i + 1));
@@ -185,5 +210,7 @@ Tensors Next::operator()(const Tensors& inputs) const {
   }
   return frame_->invocation->run(inputs);
 }
+
+detail::Invocation& Next::invocation() const { return *frame_->invocation; }
 
 }  // namespace thaw

@@ -20,14 +20,26 @@ struct HookSpec {
   /// For Stage::boundary: called before every other hook. Its result lives until the call ends.
   std::function<std::shared_ptr<void>()> enter = {};
 
+  /// It changes no result, and does without the calls that a faster way leaves out.
+  bool is_incidental = false;
+  /// An output hook that will watch the gradient of what it is given.
+  bool follows_gradient = false;
+
   bool replaces() const { return stage == Stage::around || tensors.replaces; }
+  Interest interest() const;
 };
 
 struct Hook : HookSpec {
   explicit Hook(HookSpec spec) : HookSpec(std::move(spec)) {}
 
+  HookRoute route = HookRoute::none;
+  std::weak_ptr<HookList> list;
+  /// Keeps the calls coming to `list`, for a replay after the hook has been removed.
+  std::shared_ptr<void> keeper;
   std::atomic<bool> removed = false;
   std::atomic<bool> fired = false;
+  /// For a gradient hook: its module has run.
+  std::atomic<bool> was_called = false;
 };
 
 using Hooks = std::vector<std::shared_ptr<Hook>>;
@@ -38,6 +50,10 @@ class HookList {
   void add(std::shared_ptr<Hook> hook);
   void remove(const Hook& hook);
   const std::atomic<bool>& active() const { return active_; }
+  /// In a replay, as it was in the first run.
+  Interest interest() const;
+  /// While there is a pin, the list is active without any hook.
+  void count_pins(int change);
 
   /// Runs a call through the hooks and finishes it.
   void run(const std::shared_ptr<Invocation>& invocation) const;
@@ -52,10 +68,8 @@ class HookList {
   mutable std::mutex mutex_;
   std::shared_ptr<const Hooks> hooks_ = std::make_shared<Hooks>();
   std::atomic<bool> active_ = false;
+  int pins_ = 0;
 };
-
-/// Calls `edit` on the gradient of `tensor` as it is now, even if it is later changed in place.
-void watch_gradient(const at::Tensor& tensor, std::function<at::Tensor(const at::Tensor&)> edit);
 
 /// Names a module in a message.
 std::string describe_module(const std::string& name);

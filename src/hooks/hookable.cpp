@@ -65,6 +65,8 @@ HookSite::HookSite(torch::nn::Module& module, const std::type_info& type)
 HookSite::HookSite(const HookSite& /*other*/)
     : list_(std::make_shared<HookList>()), active_(&list_->active()) {}
 
+Interest HookSite::interest() const { return list_->interest(); }
+
 void HookSite::run(const std::shared_ptr<Invocation>& invocation) const { list_->run(invocation); }
 
 EncoderStack::EncoderStack(TransformerEncoderImpl&& stock)

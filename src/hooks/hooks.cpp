@@ -60,11 +60,18 @@ HookHandle& HookHandle::operator=(HookHandle&& other) noexcept {
 
 void HookHandle::remove() {
   const auto attachments = std::exchange(attachments_, {});
-  // A bypassed hook fails in silence. Where only some never ran, the model more likely skips those.
-  if (attachments.empty() || !attachments[0].needs_cast() || std::uncaught_exceptions() > 0) return;
-  if (std::ranges::any_of(attachments, &detail::Attachment::has_fired)) return;
-  detail::log(LogLevel::warning, "the hook on ", detail::describe_module(attachments[0].name()),
-              " never ran.", attachments[0].blind_spot());
+  if (std::uncaught_exceptions() > 0) return;
+  std::vector<std::string> missed;
+  std::string blind_spot;
+  for (const auto& attachment : attachments) {
+    if (attachment.has_fired() || !attachment.is_suspect()) continue;
+    if (missed.empty()) blind_spot = attachment.blind_spot();
+    missed.push_back(attachment.name());
+  }
+  if (missed.empty()) return;
+  detail::log(LogLevel::warning, "the hook on ",
+              missed.size() == 1 ? detail::describe_module(missed[0]) : detail::quote_list(missed),
+              " never ran.", blind_spot);
 }
 
 void HookHandle::check_fired() const {
@@ -86,17 +93,19 @@ HookHandle detail::add_hook(Stage stage, const ModuleRef& model, const Selector&
 
 HookHandle detail::add_around_hook(std::string_view caller, const ModuleRef& model,
                                    const Selector& modules, AroundHook hook,
-                                   const HookOptions& options) {
+                                   const HookOptions& options, bool is_incidental) {
   if (!hook) fail(caller, "the hook is empty.");
   // Shared, so that a hook with state has one state for all its modules.
   const auto shared = [hook = std::make_shared<AroundHook>(std::move(hook))](
                           const Call& call, const Next& next) { return (*hook)(call, next); };
-  return attach_all(caller, model, modules, {Stage::around, "", model, options, {}, shared});
+  return attach_all(caller, model, modules,
+                    {Stage::around, "", model, options, {}, shared, {}, is_incidental});
 }
 
 HookHandle around(const ModuleRef& model, const Selector& modules, AroundHook hook,
                   const HookOptions& options) {
-  return detail::add_around_hook("around", model, modules, std::move(hook), options);
+  return detail::add_around_hook("around", model, modules, std::move(hook), options,
+                                 /*is_incidental=*/false);
 }
 
 std::string_view to_string(HookRoute route) {

@@ -5,17 +5,12 @@
 
 #include <ATen/record_function.h>
 
-#include "core/private_member.h"
+#include "core/op_watcher.h"
+#include "core/weak_tensor.h"
 #include "hooks/interrupt.h"
 #include "hooks/routes.h"
 
 namespace thaw::detail {
-
-// RecordFunction::inputs() checks a flag that a release build of libtorch never sets.
-struct RecordedInputs {
-  friend auto member_pointer(RecordedInputs tag);
-};
-template struct PrivateMember<RecordedInputs, &at::RecordFunction::inputs_>;
 
 /// A tensor's identity. The weak reference keeps its address from being reused, but not its data.
 class TensorId {
@@ -25,7 +20,7 @@ class TensorId {
   bool is(const at::Tensor& tensor) const { return get() == tensor.unsafeGetTensorImpl(); }
 
  private:
-  c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> weak_;
+  WeakTensor weak_;
 };
 
 struct Watch {
@@ -34,7 +29,7 @@ struct Watch {
         weight(key.weight),
         bias(key.bias),
         padding(key.padding),
-        owner(module.weak_from_this()),
+        owner(module.weak_from_this().lock()),
         has_owner(!owner.expired()) {}
 
   LayerKey::Kind kind;
@@ -154,7 +149,7 @@ class ThreadObserver {
     using enum Signature::Step;
     const Signature* signature = busy_ ? nullptr : find_signature(op.name());
     if (signature == nullptr) return nullptr;
-    const Arguments arguments = op.*member_pointer(RecordedInputs{});
+    const Arguments arguments = inputs_of(op);
     at::Tensor input = tensor_at(arguments, signature->input);
     at::Tensor weight = tensor_at(arguments, signature->weight);
     const at::Tensor bias = tensor_at(arguments, signature->bias);
@@ -222,13 +217,36 @@ class ThreadObserver {
 std::shared_ptr<Watch> watch_layer(torch::nn::Module& module, const LayerKey& key) {
   static std::mutex mutex;
   static std::unordered_map<const void*, std::weak_ptr<Watch>> watches;
+  static size_t size_after_sweep = 0;
   const std::lock_guard lock(mutex);
+  if (watches.size() > 2 * size_after_sweep) {
+    std::erase_if(watches, [](const auto& entry) { return entry.second.expired(); });
+    size_after_sweep = watches.size();
+  }
   auto watch = watches[&module].lock();
   if (!watch || !watch->weight.is(key.weight) || !watch->bias.is(key.bias)) {
-    std::erase_if(watches, [](const auto& entry) { return entry.second.expired(); });
     watches[&module] = watch = std::make_shared<Watch>(module, key);
   }
   return watch;
+}
+
+std::vector<bool> find_mistaken_watches(const std::vector<const Watch*>& watches) {
+  std::vector<bool> mistaken(watches.size());
+  std::vector<LayerKey> new_keys;
+  for (size_t i = 0; i < watches.size(); ++i) {
+    const auto layer = watches[i] != nullptr ? watches[i]->owner.lock() : nullptr;
+    const auto key = layer ? layer_key(*layer) : std::nullopt;
+    mistaken[i] = key && !(watches[i]->weight.is(key->weight) && watches[i]->bias.is(key->bias));
+    if (mistaken[i]) new_keys.push_back(*key);
+  }
+  for (size_t i = 0; i < watches.size(); ++i) {
+    const auto looks_the_same = [watch = watches[i]](const LayerKey& key) {
+      return watch != nullptr && watch->kind == key.kind && watch->weight.is(key.weight) &&
+             (watch->bias.is(key.bias) || watch->bias.is({}) || !key.bias.defined());
+    };
+    if (std::ranges::any_of(new_keys, looks_the_same)) mistaken[i] = true;
+  }
+  return mistaken;
 }
 
 Site observer_site(const std::shared_ptr<Watch>& watch) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 
 #include <torch/nn/modules/container/moduledict.h>
 #include <torch/nn/modules/container/modulelist.h>
@@ -28,10 +29,37 @@ std::string remedy(const ModuleRef& module) {
   return concat("Declare it with THAW_MODULE(", type, ") in place of TORCH_MODULE(", type, ").");
 }
 
+struct AttachedHooks {
+  static AttachedHooks& get() {
+    static auto* const all = new AttachedHooks;  // Outlives static handles.
+    return *all;
+  }
+
+  std::mutex mutex;
+  std::unordered_multimap<const void*, std::weak_ptr<Hook>> by_module;
+};
+
 }  // namespace
+
+Hooks hooks_on(const ModuleRef& module) {
+  Hooks hooks;
+  auto& [mutex, by_module] = AttachedHooks::get();
+  const std::lock_guard lock(mutex);
+  for (auto [entry, last] = by_module.equal_range(module.identity()); entry != last; ++entry) {
+    if (auto hook = entry->second.lock()) hooks.push_back(std::move(hook));
+  }
+  return hooks;
+}
 
 Attachment::~Attachment() {
   for (const auto& [site, weak] : hooks_) {
+    {
+      auto& [mutex, by_module] = AttachedHooks::get();
+      const std::lock_guard lock(mutex);
+      auto entry = by_module.equal_range(module_).first;
+      while (entry->second.owner_before(weak) || weak.owner_before(entry->second)) ++entry;
+      by_module.erase(entry);
+    }
     const auto hook = weak.lock();
     if (!hook) continue;
     hook->removed = true;
@@ -46,13 +74,32 @@ bool Attachment::has_fired() const {
   });
 }
 
+bool Attachment::lacks_gradient() const {
+  return std::ranges::any_of(hooks_, [](const auto& entry) {
+    const auto hook = entry.second.lock();
+    return hook && hook->was_called && !hook->fired;
+  });
+}
+
+std::string Attachment::blind_spot() const {
+  if (!lacks_gradient()) return blind_spot_;
+  return " The module has run, but no backward has reached its output. A frozen module has no "
+         "gradient unless something before it requires one.";
+}
+
 std::shared_ptr<void> Attachment::extend_to_this_thread() const {
   return watch_ ? observer_site(watch_).keeper : nullptr;
 }
 
 void Attachment::add(Site site, HookSpec spec) {
   const auto hook = std::make_shared<Hook>(std::move(spec));
+  hook->route = route_;
+  hook->list = site.list;
+  if (hook->replaces()) hook->keeper = site.keeper;
   site.list.lock()->add(hook);
+  auto& [mutex, by_module] = AttachedHooks::get();
+  const std::lock_guard lock(mutex);
+  by_module.emplace(module_, hook);
   hooks_.emplace_back(std::move(site), hook);
 }
 
@@ -137,17 +184,20 @@ void Router::check_reach(std::string_view caller, const HookSpec& spec, HookRout
 void Router::attach_to_ends(Attachment& attachment, HookSpec spec) {
   auto& sequential = *spec.module.eager()->as<SequentialImpl>();
   const auto end = [&](size_t index) { return slot_site(sequential, index, SlotRole::parent); };
-  if (spec.stage == Stage::input) return attachment.add(end(0), std::move(spec));
+  if (spec.stage == Stage::input || spec.stage == Stage::boundary)
+    return attachment.add(end(0), std::move(spec));
   if (spec.stage == Stage::output) {
     // The last slot knows only the last child's inputs, so the first passes the real ones along.
     const auto inputs = std::make_shared<PerThread<Tensors>>();
     attachment.add(end(0), {.stage = Stage::around,
                             .name = spec.name,
                             .module = spec.module,
-                            .around = [inputs](const Call& call, const Next& next) {
-                              inputs->local() = call.inputs();
-                              return next(call.inputs());
-                            }});
+                            .around =
+                                [inputs](const Call& call, const Next& next) {
+                                  inputs->local() = call.inputs();
+                                  return next(call.inputs());
+                                },
+                            .is_incidental = spec.is_incidental});
     spec.tensors.edit = [inputs, edit = spec.tensors.edit](const Call& call, Tensors& outputs) {
       edit(Call(call.name(), call.module_ref(), std::exchange(inputs->local(), {})), outputs);
     };
@@ -156,11 +206,24 @@ void Router::attach_to_ends(Attachment& attachment, HookSpec spec) {
 }
 
 Attachment Router::attach(std::string_view caller, const HookSpec& spec) const {
-  const ModuleRef& module = spec.module;
-  const HookRoute chosen = route(module);
+  const HookRoute chosen = route(spec.module);
   check_reach(caller, spec, chosen);
+  return attach_by(chosen, spec);
+}
 
+std::optional<Attachment> Router::attach_unnoticed(const HookSpec& spec) const {
+  const HookRoute usual = route(spec.module);
+  if (usual == HookRoute::hookable || usual == HookRoute::script) return attach_by(usual, spec);
+  const auto key = spec.module.eager() != nullptr ? layer_key(*spec.module.eager()) : std::nullopt;
+  if (key) return attach_by(HookRoute::observer, spec);
+  return std::nullopt;
+}
+
+Attachment Router::attach_by(HookRoute chosen, const HookSpec& spec) const {
+  const ModuleRef& module = spec.module;
   Attachment attachment;
+  attachment.module_ = module.identity();
+  attachment.route_ = chosen;
   attachment.name_ = spec.name;
   if (chosen == HookRoute::hookable) {
     attachment.add({dynamic_cast<HookOwner&>(*module.eager()).thaw_hook_site().list(), nullptr},
@@ -170,7 +233,7 @@ Attachment Router::attach(std::string_view caller, const HookSpec& spec) const {
     attachment.blind_spot_ = concat(" A cast to the bare class, as in list->at<", type,
                                     "Impl>(i).forward(x), bypasses hooks: write list[i]->as<", type,
                                     ">()->forward(x), with the hookable holder. Methods other than "
-                                    "forward, such as a head's loss, run no hooks.");
+                                    "forward run no hooks.");
   } else if (chosen == HookRoute::slot) {
     for (const auto& [parent, index] : parents_.at(module.identity()).slots) {
       attachment.add(slot_site(*parent, index, SlotRole::child), spec);

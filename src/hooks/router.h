@@ -19,10 +19,13 @@ class Attachment {
 
   bool has_fired() const;
   /// Why the hook might not run although its module does: sentences with a leading space, or none.
-  const std::string& blind_spot() const { return blind_spot_; }
+  std::string blind_spot() const;
   const std::string& name() const { return name_; }
-  /// Whether the module is hookable, but kept where it can only be called through a cast.
-  bool needs_cast() const { return needs_cast_; }
+  /// Whether a hook that has not fired was more likely missed than not needed: its module can only
+  /// be called through a cast, or has run without giving it a gradient.
+  bool is_suspect() const { return needs_cast_ || lacks_gradient(); }
+  /// Null unless the route is the observer.
+  const Watch* watch() const { return watch_.get(); }
 
   /// The observer sees only the thread that attached the hook. This adds the calling thread, for as
   /// long as the result is kept.
@@ -32,13 +35,19 @@ class Attachment {
   friend class Router;
 
   void add(Site site, HookSpec spec);
+  bool lacks_gradient() const;
 
   std::vector<std::pair<Site, std::weak_ptr<Hook>>> hooks_;
   std::shared_ptr<Watch> watch_;
+  const void* module_ = nullptr;
+  HookRoute route_ = HookRoute::none;
   std::string name_;
   std::string blind_spot_;
   bool needs_cast_ = false;
 };
+
+/// The hooks that are on a module now, by whichever route and through whichever model.
+Hooks hooks_on(const ModuleRef& module);
 
 class Router {
  public:
@@ -48,6 +57,8 @@ class Router {
 
   /// A module that this kind of hook cannot reach is an Error from `caller` that names the remedy.
   Attachment attach(std::string_view caller, const HookSpec& spec) const;
+  /// The same by a route that changes nothing in the model, if there is one: not through a slot.
+  std::optional<Attachment> attach_unnoticed(const HookSpec& spec) const;
 
  private:
   struct Parents {
@@ -59,6 +70,7 @@ class Router {
   /// Whether another layer of the model would look the same to the observer.
   bool has_double(const ModuleRef& module, const LayerKey& key) const;
   void check_reach(std::string_view caller, const HookSpec& spec, HookRoute route) const;
+  Attachment attach_by(HookRoute chosen, const HookSpec& spec) const;
   static void attach_to_ends(Attachment& attachment, HookSpec spec);
 
   ModuleRef model_;

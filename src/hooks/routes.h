@@ -51,6 +51,10 @@ std::optional<LayerKey> layer_key(torch::nn::Module& module);
 
 std::shared_ptr<Watch> watch_layer(torch::nn::Module& module, const LayerKey& key);
 
+/// Which of these layers have been given other weights since, or look like one that has. A null
+/// pointer has not.
+std::vector<bool> find_mistaken_watches(const std::vector<const Watch*>& watches);
+
 /// The layer is observed on the calling thread.
 Site observer_site(const std::shared_ptr<Watch>& watch);
 

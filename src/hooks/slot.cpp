@@ -21,18 +21,18 @@ std::unique_ptr<AnyModulePlaceholder>& content_of(torch::nn::AnyModule& slot) {
 
 /// An AnyValue can only be asked whether it is a given type, so hooks see into these.
 template <class Visit>
-void visit_value(AnyValue& value, Visit& visit) {
+bool visit_value(AnyValue& value, Visit& visit) {
   using at::Tensor;
   using Two = std::tuple<Tensor, Tensor>;
-  [&]<class... Types>(std::type_identity<std::tuple<Types...>>) {
+  return [&]<class... Types>(std::type_identity<std::tuple<Types...>>) {
     const auto open = [&](auto* held) {
       if (held != nullptr) visit_tensors(*held, visit);
       return held != nullptr;
     };
-    (void)(open(value.try_get<Types>()) || ...);
-  }(std::type_identity<
-      std::tuple<Tensor, Tensors, Two, std::tuple<Tensor, Tensor, Tensor>, std::tuple<Tensor, Two>,
-                 std::pair<Tensor, Tensor>, std::optional<Tensor>, std::optional<Two>>>());
+    return (open(value.try_get<Types>()) || ...);
+  }(std::type_identity<std::tuple<Tensor, Tensors, Two, std::tuple<Tensor, Tensor, Tensor>,
+                                  std::tuple<Tensor, Two>, std::pair<Tensor, Tensor>,
+                                  std::optional<Tensor>, std::optional<Two>>>());
 }
 
 Tensors tensors_in(Values& values) {
@@ -52,6 +52,22 @@ size_t put_tensors(Values& values, const Tensors& tensors) {
   return count;
 }
 
+OtherValues others_in(Values& values) {
+  OtherValues others;
+  for (auto& value : values) {
+    const auto add = [&](auto* held) {
+      if (held != nullptr) others.add(*held);
+      return held != nullptr;
+    };
+    auto count = [&](const at::Tensor& /*tensor*/) { others.bytes += '.'; };
+    const bool is_known = visit_value(value, count) || add(value.try_get<bool>()) ||
+                          add(value.try_get<int>()) || add(value.try_get<int64_t>()) ||
+                          add(value.try_get<float>()) || add(value.try_get<double>());
+    others.is_opaque = others.is_opaque || !is_known;
+  }
+  return others;
+}
+
 class SlotInvocation final : public Invocation {
  public:
   using Forward = std::function<AnyValue(Values)>;
@@ -67,7 +83,25 @@ class SlotInvocation final : public Invocation {
   SlotInvocation(Values arguments, Forward forward)
       : arguments_(std::move(arguments)), forward_(std::move(forward)) {}
 
-  Tensors inputs() override { return tensors_in(arguments_); }
+  Tensors take_inputs() override {
+    Tensors inputs = tensors_in(arguments_);
+    put_tensors(arguments_, Tensors(inputs.size()));
+    return inputs;
+  }
+
+  OtherValues other_arguments() override { return others_in(arguments_); }
+
+  std::any result_form() override {
+    const OtherValues others = others_in(result_);
+    if (others.is_opaque || others.has_numbers) return {};
+    Values form = result_;
+    put_tensors(form, Tensors(tensors_in(form).size()));
+    return form;
+  }
+
+  void assume_result_form(const std::any& form) override {
+    result_ = std::any_cast<const Values&>(form);
+  }
 
   Tensors run(const Tensors& inputs) override {
     Values arguments = arguments_;
@@ -137,7 +171,7 @@ using StandIn = HookedSlot_UseIndexThenAs;
 /// stand-in, which then only passes calls on.
 struct SlotKeeper {
   SlotKeeper(torch::nn::SequentialImpl& sequential, size_t slot)
-      : parent(sequential.weak_from_this()), index(slot) {}
+      : parent(sequential.weak_from_this().lock()), index(slot) {}
   SlotKeeper(const SlotKeeper&) = delete;
   SlotKeeper& operator=(const SlotKeeper&) = delete;
 

@@ -1,6 +1,7 @@
 #include "probe/recording.h"
 
 #include "core/messages.h"
+#include "hooks/gradient.h"
 #include "hooks/hook_list.h"
 
 namespace thaw {
@@ -16,8 +17,8 @@ std::shared_ptr<Capture> Capture::take(const at::Tensor& tensor, const ProbeOpti
   }
   capture->expects_gradient_ = tensor.requires_grad() && at::GradMode::is_enabled();
   if (options.gradients && capture->expects_gradient_) {
-    watch_gradient(tensor, [weak = std::weak_ptr(capture),
-                            to_cpu = options.to_cpu](const at::Tensor& gradient) {
+    watch_gradient(tensor, [weak = std::weak_ptr(capture), to_cpu = options.to_cpu](
+                               const at::Tensor& gradient, bool is_exact) {
       if (const auto alive = weak.lock()) {
         // A copy, because autograd goes on to accumulate into gradients in place.
         auto copy =
@@ -25,6 +26,7 @@ std::shared_ptr<Capture> Capture::take(const at::Tensor& tensor, const ProbeOpti
                                  gradient.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
         const std::lock_guard lock(alive->mutex_);
         alive->gradient_ = std::move(copy);
+        alive->gradient_is_exact_ = is_exact;
       }
       return gradient;
     });
@@ -57,6 +59,11 @@ at::Tensor Capture::gradient() const {
   return gradient_;
 }
 
+bool Capture::gradient_is_exact() const {
+  const std::lock_guard lock(mutex_);
+  return gradient_is_exact_;
+}
+
 }  // namespace detail
 
 namespace {
@@ -74,10 +81,17 @@ const Recording::Calls& find_calls(const Recording& recording, std::string_view 
     fail("probe", quote(name), " is not probed.", detail::suggest(name, plan.names));
   }
   const auto& calls = recording.targets[found->second];
-  if (calls.captures.empty()) {
-    const auto& target = plan.targets[found->second];
+  const auto& target = plan.targets[found->second];
+  if (calls.is_mistaken) {
     fail("probe", detail::describe_module(target.path),
-         " has not run in this thread's latest forward.", target.blind_spot);
+         " is a stock layer, known by its weights, and those have been tied or replaced since it ",
+         "was probed. Make the probe after that.");
+  }
+  if (calls.captures.empty()) {
+    fail("probe", detail::describe_module(target.path),
+         " has not run in this thread's latest forward.",
+         calls.outside_forward ? " It did in the one before: if those are one, use Probe::run."
+                               : target.blind_spot);
   }
   return calls;
 }
@@ -111,6 +125,7 @@ at::Tensor gradient_of(const Recording& recording, const Capture& capture, std::
   }
   auto gradient = capture.gradient();
   if (!gradient.defined()) fail("probe", "no backward has reached ", quote(name), " yet.");
+  if (!capture.gradient_is_exact()) fail("probe", quote(name), " ", detail::inexact_gradient);
   return gradient;
 }
 

@@ -17,6 +17,7 @@ class Capture {
   at::Tensor value() const;
   /// Undefined until a backward has reached the tensor.
   at::Tensor gradient() const;
+  bool gradient_is_exact() const;
   bool expects_gradient() const { return expects_gradient_; }
   const std::exception_ptr& failure() const { return failure_; }
 
@@ -32,6 +33,7 @@ class Capture {
   bool expects_gradient_ = false;
   mutable std::mutex mutex_;  // Backward may run on another thread.
   at::Tensor gradient_;
+  bool gradient_is_exact_ = true;
 };
 
 /// What is probed. It does not change once the probe is made.
@@ -51,6 +53,8 @@ struct Recording {
   struct Calls {
     std::vector<std::shared_ptr<Capture>> captures;
     bool outside_forward = false;  // Only the latest call is here.
+    int64_t time = 0;              // Of that call.
+    bool is_mistaken = false;      // See find_mistaken_watches.
   };
 
   explicit Recording(std::shared_ptr<const ProbePlan> shared)

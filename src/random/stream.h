@@ -20,16 +20,18 @@ class RngStream {
   /// What the default generators hold outside all forks.
   static const std::shared_ptr<RngStream>& default_stream();
   static std::shared_ptr<RngStream> current();
-  /// Makes `stream` current until the matching leave().
-  static void enter(const std::shared_ptr<RngStream>& stream);
-  static void leave(const RngStream& stream);
+  /// Makes `stream` current until `fork` leaves. If another thread has a fork open, a fork that is
+  /// `exclusive` waits for its end.
+  static void enter(const void* fork, const std::shared_ptr<RngStream>& stream, bool exclusive);
+  static void leave(const void* fork);
 
   uint64_t seed() const { return seed_; }
   const Generators& own() const { return own_; }
   /// The generators that hold the stream's state at this moment.
   const Generators& live() const;
 
-  GeneratorStates state();
+  /// Where it would stand if its fork ended now.
+  GeneratorStates state() const;
   /// Starts over from `seed`, then takes those of `states` that are defined.
   void restart(uint64_t seed, const GeneratorStates& states = {});
 
@@ -38,6 +40,8 @@ class RngStream {
 
   void move_in();
   void move_out();
+  /// Gives `target` the state that the default generators hold for this stream.
+  void settle_into(const Generators& target) const;
 
   uint64_t seed_;
   Generators own_;

@@ -10,8 +10,8 @@
 
 namespace thaw::detail {
 
-/// Where each stream that some code used stood when the code began. Streams that only other threads
-/// use are not on the tape, so a replay does not disturb them.
+/// Where each stream and each generator that some code used stood when the code began. Those that
+/// only other threads use are not on the tape, so a replay does not disturb them.
 class RngTape {
  public:
   static RngTape record(c10::function_ref<void()> code);
@@ -19,11 +19,11 @@ class RngTape {
   void replay(c10::function_ref<void()> code) const;
   /// Puts every stream back where it stood when the recording began.
   void rewind() const;
+  /// Whether the code drew any number.
+  bool has_drawn() const { return has_drawn_; }
 
   /// Tells this thread's recordings that `stream` is about to be used.
   static void note_use(const std::shared_ptr<RngStream>& stream);
-  /// This thread holds the generator of `stream`, so it may use it at any time without notice.
-  static void note_loan(const std::shared_ptr<RngStream>& stream);
 
  private:
   struct Entry {
@@ -32,8 +32,12 @@ class RngTape {
   };
 
   void add(const std::shared_ptr<RngStream>& stream);
+  void add(const at::Generator& generator);
 
   std::vector<Entry> entries_;  // The first is the stream that was current.
+  Generators given_;            // Those that were given to operators.
+  GeneratorStates given_states_;
+  bool has_drawn_ = false;
 };
 
 }  // namespace thaw::detail

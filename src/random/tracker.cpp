@@ -15,8 +15,11 @@ using detail::quote;
 
 constexpr std::string_view seed_suffix = "/seed";
 
-at::TensorOptions with_default_device(at::TensorOptions options) {
-  return options.has_device() ? options : options.device(current_device());
+/// ATen's own factories pass over requires_grad.
+template <class Draw>
+at::Tensor draw_with(at::TensorOptions options, const Draw& draw) {
+  if (!options.has_device()) options = options.device(current_device());
+  return draw(options.requires_grad(std::nullopt)).set_requires_grad(options.requires_grad());
 }
 
 }  // namespace
@@ -31,17 +34,38 @@ void RngTracker::add(std::string name, uint64_t seed) {
     fail("RngTracker::add", "there is already a stream ", quote(name),
          ". The streams are: ", detail::quote_list(names()), ".");
   }
-  only_loaded_.erase(name);
-  streams_.emplace(std::move(name), std::make_shared<detail::RngStream>(seed));
+  const auto low_bits = static_cast<uint32_t>(seed);
+  const auto twin = by_low_seed_bits_.lower_bound({low_bits, ""});
+  if (twin != by_low_seed_bits_.end() && twin->first == low_bits &&
+      streams_.at(twin->second)->seed() != seed) {
+    fail("RngTracker::add", "the seeds of ", quote(name), " and ", quote(twin->second),
+         " agree in their low 32 bits, which are all that the CPU's generator reads, so the two ",
+         "would give the same numbers. Choose or derive another seed.");
+  }
+  insert(std::move(name), seed);
 }
 
 std::string RngTracker::add(uint64_t seed) {
-  for (size_t number = 0;; ++number) {
+  for (size_t number = first_free_number_;; ++number) {
     auto name = "stream_" + std::to_string(number);
-    if (contains(name) && !awaits_add(name, seed)) continue;
-    add(name, seed);
-    return name;
+    if (!contains(name) || awaits_add(name, seed)) {
+      add(name, seed);
+      return name;
+    }
+    if (number == first_free_number_ && !only_loaded_.contains(name)) ++first_free_number_;
   }
+}
+
+void RngTracker::insert(std::string name, uint64_t seed) {
+  by_low_seed_bits_.emplace(static_cast<uint32_t>(seed), name);
+  streams_.emplace(std::move(name), std::make_shared<detail::RngStream>(seed));
+}
+
+void RngTracker::erase(const std::string& name) {
+  by_low_seed_bits_.erase({static_cast<uint32_t>(streams_.at(name)->seed()), name});
+  only_loaded_.erase(name);
+  streams_.erase(name);
+  first_free_number_ = 0;
 }
 
 bool RngTracker::awaits_add(std::string_view name, uint64_t seed) const {
@@ -51,7 +75,7 @@ bool RngTracker::awaits_add(std::string_view name, uint64_t seed) const {
 
 void RngTracker::remove(std::string_view name) {
   find("RngTracker::remove", name);
-  streams_.erase(streams_.find(name));
+  erase(std::string(name));
 }
 
 void RngTracker::reset(OptionalName name) {
@@ -73,22 +97,21 @@ RngFork RngTracker::fork(OptionalName stream) {
 }
 
 at::Tensor RngTracker::rand(at::IntArrayRef shape, OptionalName stream, at::TensorOptions options) {
-  options = with_default_device(options);
-  return at::rand(shape, source("RngTracker::rand", stream, options.device()), options);
+  return draw_with(options, [&](const at::TensorOptions& plain) {
+    return at::rand(shape, source("RngTracker::rand", stream, plain.device()), plain);
+  });
 }
 
 at::Tensor RngTracker::randn(at::IntArrayRef shape, OptionalName stream,
                              at::TensorOptions options) {
-  options = with_default_device(options);
-  return at::randn(shape, source("RngTracker::randn", stream, options.device()), options);
+  return draw_with(options, [&](const at::TensorOptions& plain) {
+    return at::randn(shape, source("RngTracker::randn", stream, plain.device()), plain);
+  });
 }
 
 at::Generator RngTracker::generator(std::string_view stream, at::Device device) {
   constexpr auto caller = "RngTracker::generator";
-  const auto& found = find(caller, stream);
-  const size_t index = detail::generator_index(caller, device);
-  detail::RngTape::note_loan(found);
-  return found->own()[index];
+  return find(caller, stream)->own()[detail::generator_index(caller, device)];
 }
 
 StateDict RngTracker::state_dict() const {
@@ -103,9 +126,9 @@ StateDict RngTracker::state_dict() const {
 
 void RngTracker::load_state_dict(const StateDict& saved) {
   prepare_load("RngTracker::load_state_dict", saved)();
-  std::erase_if(streams_, [&](const auto& entry) {
-    return !saved.contains(entry.first + std::string(seed_suffix));
-  });
+  for (const auto& name : names()) {
+    if (!saved.contains(name + std::string(seed_suffix))) erase(name);
+  }
 }
 
 Stateful::Commit RngTracker::prepare_load(const StateDict& saved) {
@@ -128,10 +151,13 @@ Stateful::Commit RngTracker::prepare_load(std::string_view caller, const StateDi
   return [this, caller, loaded = std::move(loaded)] {
     for (const auto& [name, stream] : loaded) {
       if (!contains(name)) {
-        add(name, stream.first);
+        insert(name, stream.first);
         only_loaded_.insert(name);
       }
-      find(caller, name)->restart(stream.first, stream.second);
+      const auto& own = find(caller, name);
+      by_low_seed_bits_.erase({static_cast<uint32_t>(own->seed()), name});
+      by_low_seed_bits_.emplace(static_cast<uint32_t>(stream.first), name);
+      own->restart(stream.first, stream.second);
     }
   };
 }

@@ -228,8 +228,8 @@ TEST_CASE("what would give wrong gradients is an error") {
     block->up->bias.detach().add_(1);
     CHECK_FAILS(train_on(y), "a tensor of shape [6] that the block reads was modified in place");
   }
-  SECTION("the mode changes before the backward pass") {
-    const auto y = thaw::recompute(block, x);
+  SECTION("the mode of a module that a lambda captures changes before the backward pass") {
+    const auto y = thaw::recompute([&] { return block(x); });
     block->eval();
     CHECK_FAILS(train_on(y), "ran differently the second time");
   }
@@ -242,8 +242,8 @@ TEST_CASE("what would give wrong gradients is an error") {
         thaw::on_input(block, "", [](const thaw::Call&, Tensor) { torch::randperm(3); });
     CHECK_FAILS(thaw::recompute(block, x), "a hook that only looks, draws from the default");
   }
-  SECTION("the block overwrites its input") {
-    CHECK_FAILS(thaw::recompute([](const Tensor& in) { return in.relu_(); }, x),
+  SECTION("the block overwrites a tensor that it captures") {
+    CHECK_FAILS(thaw::recompute([&] { return x.relu_(); }),
                 "modifies a tensor of shape [5, 4] in place");
   }
 }

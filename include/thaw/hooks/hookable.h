@@ -164,7 +164,10 @@ class Hookable<Impl, Result(Parameters...)>
 
 /// Whether a hook or probe is on this hookable module now. For a forward that has a faster way
 /// when nobody is looking.
-inline bool is_hooked(const detail::HookOwner& module) { return !module.thaw_hook_site().idle(); }
+inline bool is_hooked(const detail::HookOwner& module) {
+  const detail::HookSite& site = module.thaw_hook_site();
+  return !site.idle() && site.interest() != detail::Interest::none;
+}
 
 template <std::derived_from<detail::HookOwner> Impl>
 bool is_hooked(const torch::nn::ModuleHolder<Impl>& module) {

@@ -27,6 +27,7 @@ namespace thaw {
 
 namespace detail {
 class Attachment;
+class Invocation;
 struct Frame;
 }  // namespace detail
 
@@ -63,6 +64,9 @@ class THAW_API Next {
   /// Runs it with `inputs` in place of the call's tensors; other arguments stay as they were.
   Tensors operator()(const Tensors& inputs) const;
 
+  /// For thaw's own around-hooks.
+  detail::Invocation& invocation() const;
+
  private:
   std::shared_ptr<const detail::Frame> frame_;
   size_t position_;
@@ -79,7 +83,8 @@ class THAW_API_NODISCARD HookHandle {
 
   /// Does nothing the second time.
   void remove();
-  /// An error, with the likely cause, if the hook has not yet run on each of its modules.
+  /// An error, with the likely cause, if the hook has not yet run on each of its modules. A
+  /// gradient hook has run when it has been given a gradient.
   void check_fired() const;
 
  private:

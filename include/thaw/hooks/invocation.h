@@ -1,6 +1,7 @@
 // What a hookable module hands to the hooks' machinery. Nothing here is for direct use.
 #pragma once
 
+#include <any>
 #include <atomic>
 #include <memory>
 #include <string>
@@ -11,21 +12,41 @@
 
 #include <thaw/core/api.h>
 #include <thaw/hooks/tensors.h>
+#include <thaw/hooks/values.h>
 
 namespace thaw::detail {
 
 class HookList;
+
+/// The most that any hook on a module asks for.
+enum class Interest {
+  none,
+  incidental,  ///< It does without the calls that a faster way leaves out.
+  values,
+  gradients,
+  edits,
+};
 
 /// One call of a forward, with its types erased.
 class THAW_API Invocation {
  public:
   virtual ~Invocation() = default;
 
-  virtual Tensors inputs() = 0;
+  /// Once, at the start. Whoever keeps the call then does not keep its tensors alive.
+  virtual Tensors take_inputs() = 0;
+  virtual OtherValues other_arguments() = 0;
+  /// Whether it can change a variable of its caller, which a later run must not.
+  virtual bool takes_mutable_reference() const { return false; }
+
   /// Runs the forward with `inputs` in place of its own. May be called again, even after finish().
   virtual Tensors run(const Tensors& inputs) = 0;
   /// Settles the result: that of the latest run, if any, with `outputs` in place of its tensors.
   virtual void finish(const Tensors& outputs) = 0;
+
+  /// The result of the latest run without its tensors. Empty if it holds anything else.
+  virtual std::any result_form() = 0;
+  /// Gives a call that does not run the form of another's result.
+  virtual void assume_result_form(const std::any& form) = 0;
 
   std::string name;                          ///< Of the module, for errors.
   std::shared_ptr<torch::nn::Module> owner;  ///< Keeps the module alive for a later run.
@@ -45,6 +66,7 @@ class THAW_API HookSite {
   HookSite& operator=(const HookSite&) { return *this; }
 
   bool idle() const { return !active_->load(std::memory_order_relaxed); }
+  Interest interest() const;
   const std::shared_ptr<HookList>& list() const { return list_; }
   /// Runs the call through the hooks and finishes it.
   void run(const std::shared_ptr<Invocation>& invocation) const;
@@ -80,7 +102,19 @@ class TypedInvocation final : public Invocation {
   explicit TypedInvocation(Forward forward, Parameters&&... arguments)
       : forward_(forward), arguments_(std::forward<Parameters>(arguments)...) {}
 
-  Tensors inputs() override { return collect_tensors(arguments_); }
+  Tensors take_inputs() override {
+    return takes_mutable_reference() ? collect_tensors(arguments_) : take_tensors(arguments_);
+  }
+
+  OtherValues other_arguments() override {
+    OtherValues values{.is_opaque = takes_mutable_reference()};
+    values.add(arguments_);
+    return values;
+  }
+
+  bool takes_mutable_reference() const override {
+    return (std::is_same_v<Parameters, std::remove_cvref_t<Parameters>&> || ...);
+  }
 
   Tensors run(const Tensors& inputs) override {
     using Source =
@@ -100,6 +134,24 @@ class TypedInvocation final : public Invocation {
     }
     if (!result_) refuse_skip();
     check_count("returns", outputs.size(), assign_tensors(*result_, outputs));
+  }
+
+  std::any result_form() override {
+    if constexpr (std::is_copy_constructible_v<Value>) {
+      OtherValues values;
+      values.add(*result_);
+      if (values.is_opaque || values.has_numbers) return {};
+      Value form = *result_;
+      take_tensors(form);
+      return form;
+    }
+    return {};
+  }
+
+  void assume_result_form([[maybe_unused]] const std::any& form) override {
+    if constexpr (std::is_copy_constructible_v<Value>) {
+      result_.emplace(std::any_cast<const Value&>(form));
+    }
   }
 
   /// Leaves nothing behind: whoever keeps the call must not keep its autograd graph alive.

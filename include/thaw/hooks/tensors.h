@@ -35,8 +35,8 @@ inline constexpr bool is_instance<Template<Arguments...>, Template> = true;
 /// Calls visit(at::Tensor&) on each tensor in `value`.
 template <class T, class Visit>
 void visit_tensors([[maybe_unused]] T& value, [[maybe_unused]] Visit& visit) {
-  if constexpr (std::is_const_v<T>) {
-    return;  // Held by reference, and not ours to change.
+  if constexpr (std::is_const_v<T> || std::is_same_v<T, std::tuple<>>) {
+    return;  // The first is held by reference, and not ours to change.
   } else if constexpr (std::is_same_v<T, at::Tensor>) {
     visit(value);
   } else if constexpr (requires { HookFields<T>::of(value); }) {
@@ -84,6 +84,14 @@ size_t assign_tensors(T& value, const Tensors& tensors) {
   };
   visit_tensors(value, assign);
   return count;
+}
+
+/// Returns the tensors, and leaves undefined ones in their places.
+template <class T>
+Tensors take_tensors(T& value) {
+  Tensors tensors = collect_tensors(value);
+  assign_tensors(value, Tensors(tensors.size()));
+  return tensors;
 }
 
 }  // namespace detail

@@ -45,7 +45,7 @@ struct ProbeOptions {
   bool detach = false;
   /// Move captures, and their gradients, to the CPU.
   bool to_cpu = false;
-  /// Keep only this function's result, such as a mean over tokens.
+  /// Keep only this function's result, such as the first token.
   std::function<at::Tensor(const at::Tensor&)> reduce = nullptr;
   /// In backward, also keep the gradient of each tensor as it was before `reduce`.
   bool gradients = false;
@@ -92,7 +92,8 @@ class THAW_API_NODISCARD Probe {
   ~Probe();
 
   /// Runs `forward` as one whole forward, on any thread, and returns its captures. A hookable model
-  /// marks its own forwards. With any other, only each module's latest call is kept outside run().
+  /// marks its own forwards. With any other, only each module's latest call is kept outside run(),
+  /// until the model's first layer runs again.
   Activations run(const std::function<void()>& forward, const ProbeRunOptions& options = {});
 
   /// The captures of this thread's latest forward. The five calls after it are shorthands.

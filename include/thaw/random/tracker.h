@@ -2,8 +2,9 @@
 // libtorch's default generators.
 //
 // Threads may call rand, randn and generator at the same time, while none adds, removes or loads
-// streams. A fork redirects the default generators, which the whole process shares: while one is
-// open, no other thread should fork, draw from them, or draw from the forked stream.
+// streams. A fork redirects the default generators, which the whole process shares: so the
+// forks of several threads take turns, and whatever draws from those generators meanwhile, on any
+// thread, draws from the stream.
 #pragma once
 
 #include <cstdint>
@@ -33,13 +34,13 @@ class RngStream;
 /// its stream alive, so it may outlive the tracker.
 class THAW_API RngFork {
  public:
-  [[nodiscard]] explicit RngFork(std::shared_ptr<detail::RngStream> stream);
+  [[nodiscard]] explicit RngFork(const std::shared_ptr<detail::RngStream>& stream);
   ~RngFork();
   RngFork(const RngFork&) = delete;
   RngFork& operator=(const RngFork&) = delete;
 
  private:
-  std::shared_ptr<detail::RngStream> stream_;
+  bool is_open_;
 };
 
 /// Owns a set of streams. A name that is unknown, or added twice, is an error that lists the names.
@@ -52,7 +53,9 @@ class THAW_API RngTracker : public Stateful {
   RngTracker& operator=(RngTracker&&) = default;
 
   /// On each device the stream gives the numbers that follow torch::manual_seed(seed). One that a
-  /// load has brought may be added once more with its seed, and goes on where it is.
+  /// load has brought may be added once more with its seed, and goes on where it is. The CPU's
+  /// generator reads 32 bits of a seed, so one that differs from another only above those is
+  /// refused.
   void add(std::string name, uint64_t seed);
   /// Names the stream with the first of "stream_0", "stream_1", ... that is free.
   std::string add(uint64_t seed);
@@ -76,7 +79,6 @@ class THAW_API RngTracker : public Stateful {
                    at::TensorOptions options = {});
 
   /// The stream's own generator, for the libtorch calls that take one. It follows resets and loads.
-  /// Ask for it on the thread that will draw from it, so that recomputation knows to replay it.
   at::Generator generator(std::string_view stream, at::Device device = current_device());
 
   /// A snapshot of every stream, as "NAME/seed" and "NAME/DEVICE", for write_safetensors.
@@ -89,12 +91,16 @@ class THAW_API RngTracker : public Stateful {
 
  private:
   const std::shared_ptr<detail::RngStream>& find(std::string_view caller, std::string_view name);
+  void insert(std::string name, uint64_t seed);
+  void erase(const std::string& name);
   bool awaits_add(std::string_view name, uint64_t seed) const;
   Commit prepare_load(std::string_view caller, const StateDict& saved);
   at::Generator source(std::string_view caller, OptionalName stream, at::Device device);
 
   std::map<std::string, std::shared_ptr<detail::RngStream>, std::less<>> streams_;
   std::set<std::string, std::less<>> only_loaded_;  // Those that the program has not added.
+  std::set<std::pair<uint32_t, std::string>> by_low_seed_bits_;
+  size_t first_free_number_ = 0;  // No name "stream_N" below it is free.
 };
 
 /// One tracker for the whole process, for code that cannot be handed one. thaw itself never draws

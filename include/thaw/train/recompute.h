@@ -1,7 +1,8 @@
 // Activation recomputation: a block keeps only its inputs, and runs again in the backward pass.
 //
-// The second run has the first one's random numbers, autocast setting and buffer values, and leaves
-// no trace in them. Gradients of every order are those of the plain block, bit for bit.
+// The second run has the first one's random numbers, hooks, autocast setting, frozen flags and
+// buffer values, and leaves no trace in them. Gradients of every order are those of the plain
+// block, bit for bit. A second run that gives another result is an error.
 //
 // The autograd graph owns a copy of the function and of its arguments until the backward pass.
 // Threads may recompute at once if their blocks draw nothing from the default generators.
@@ -10,8 +11,11 @@
 #include <concepts>
 #include <functional>
 #include <optional>
+#include <tuple>
 #include <type_traits>
 #include <utility>
+
+#include <c10/util/ScopeExit.h>
 
 #include <thaw/core/api.h>
 #include <thaw/core/module_ref.h>
@@ -21,8 +25,36 @@
 namespace thaw {
 
 namespace detail {
+
+struct RecomputedBlock {
+  /// Runs the block on these tensors in place of its arguments', and returns those of its result.
+  using Run = std::function<Tensors(const Tensors&)>;
+
+  Tensors inputs;
+  Run first;
+  Run again;
+  /// If it is known. Its modes are then replayed too.
+  std::optional<ModuleRef> module;
+};
+
 /// Runs `first` now, and `again` when the backward pass needs a tensor that `first` saved.
-THAW_API void run_recomputed(const std::function<void()>& first, std::function<void()> again);
+THAW_API void run_recomputed(RecomputedBlock block);
+
+template <class Function, class Arguments, class Keep>
+Tensors run_block(Function& function, Arguments& arguments, const Tensors& inputs, Keep keep) {
+  assign_tensors(arguments, inputs);
+  const auto release = c10::make_scope_exit([&] { take_tensors(arguments); });
+  if constexpr (std::is_void_v<decltype(std::apply(function, arguments))>) {
+    std::apply(function, arguments);
+    return {};
+  } else {
+    auto result = std::apply(function, arguments);
+    Tensors outputs = collect_tensors(result);
+    keep(std::move(result));
+    return outputs;
+  }
+}
+
 }  // namespace detail
 
 /// Returns `function(args...)`, whatever its type. `function` may be a module holder.
@@ -34,15 +66,20 @@ THAW_API void run_recomputed(const std::function<void()>& first, std::function<v
 template <class Function, class... Args>
   requires std::invocable<Function&, Args&...>
 auto recompute(Function function, Args... args) {
-  const auto again = [function, args...]() mutable { std::invoke(function, args...); };
   using Result = std::decay_t<std::invoke_result_t<Function&, Args&...>>;
-  if constexpr (std::is_void_v<Result>) {
-    detail::run_recomputed(again, again);
-  } else {
-    std::optional<Result> result;
-    detail::run_recomputed([&] { result.emplace(std::invoke(function, args...)); }, again);
-    return std::move(*result);
-  }
+  std::optional<std::conditional_t<std::is_void_v<Result>, bool, Result>> result;
+  std::tuple<Args...> arguments(std::move(args)...);
+  detail::RecomputedBlock block{.inputs = detail::take_tensors(arguments)};
+  block.first = [&](const Tensors& inputs) {
+    return detail::run_block(function, arguments, inputs,
+                             [&](auto value) { result.emplace(std::move(value)); });
+  };
+  block.again = [function, arguments](const Tensors& inputs) mutable {
+    return detail::run_block(function, arguments, inputs, [](const auto& /*value*/) {});
+  };
+  if constexpr (std::constructible_from<ModuleRef, Function&>) block.module.emplace(function);
+  detail::run_recomputed(std::move(block));
+  if constexpr (!std::is_void_v<Result>) return std::move(*result);
 }
 
 /// Recomputes each selected module on every call, until the handle is destroyed. The modules must

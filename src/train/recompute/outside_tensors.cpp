@@ -1,35 +1,25 @@
 #include "train/recompute/outside_tensors.h"
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <ranges>
 
 #include <ATen/core/function_schema.h>
-#include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 
 #include "core/messages.h"
-#include "core/private_member.h"
+#include "core/op_watcher.h"
 #include "hooks/replay.h"
 
 namespace thaw::detail {
-
-// In a debug build, RecordFunction::inputs() asserts a flag that a release libtorch lacks.
-struct WatchedInputs {
-  friend auto member_pointer(WatchedInputs tag);
-};
-template struct PrivateMember<WatchedInputs, &at::RecordFunction::inputs_>;
-
 namespace {
 
 template <class Visit>
 void for_each_watched_tensor(const c10::IValue& value, const Visit& visit) {
-  if (value.isList()) {
-    for (const auto& item : value.toListRef()) for_each_watched_tensor(item, visit);
-  } else if (value.isTensor()) {
-    const auto& tensor = value.toTensor();
-    if (tensor.defined() && tensor.has_storage() && !tensor.is_inference()) visit(tensor);
-  }
+  for_each_tensor(value, [&](const at::Tensor& tensor) {
+    if (tensor.has_storage() && !tensor.is_inference()) visit(tensor);
+  });
 }
 
 bool op_writes_to(const c10::Argument& argument) {
@@ -43,24 +33,15 @@ bool op_writes_to(const c10::Argument& argument) {
 /// Memory that first shows as an op's input is from outside; as an op's output, from inside.
 class OutsideTensors::Watcher {
  public:
-  Watcher()
-      : outer_(std::exchange(current, this)),
-        handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(&on_start, &on_end)
-                                               .needsInputs(true)
-                                               .needsOutputs(true)
-                                               .scopes({at::RecordScope::FUNCTION}))) {}
-  ~Watcher() {
-    at::removeCallback(handle_);
-    current = outer_;
-  }
-
-  OutsideTensors finish() {
-    if (error_) std::rethrow_exception(error_);
+  OutsideTensors finish(const std::vector<at::Tensor>& arguments) {
+    ops_.rethrow();
     for (const auto& tensor : written_) {
-      if (!tensor.grad_fn()) continue;
+      const auto holds_it = [&](const at::Tensor& argument) {
+        return argument.defined() && argument.has_storage() && argument.is_alias_of(tensor);
+      };
+      if (!tensor.grad_fn() || std::ranges::any_of(arguments, holds_it)) continue;
       fail("recompute", "the block modifies a tensor of shape ", tensor.sizes(),
-           " in place that comes from outside it and is on the autograd graph. Use the form of ",
-           "the op that returns a new tensor.");
+           " in place that it captures and that is on the autograd graph. Pass it as an argument.");
     }
     for (auto& [_, memory] : memories_) {
       if (memory.read) found_.reads_.push_back(std::move(*memory.read));
@@ -74,29 +55,21 @@ class OutsideTensors::Watcher {
     std::optional<Read> read;  // Until it is written.
   };
 
-  static std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& op) {
+  void before(const Operation& operation) {
     // What an op does through other ops is its own business.
-    if (!current || (current->inside_op_ && !is_looking())) return nullptr;
-    const auto schema = op.operator_schema();
-    if (!schema) return nullptr;
-    if (!is_looking()) current->inside_op_ = true;
-    try {
-      const auto inputs = op.*member_pointer(WatchedInputs());
-      for (size_t i = 0; i < std::min(inputs.size(), schema->arguments().size()); ++i) {
-        current->note_argument(schema->arguments()[i], inputs[i]);
-      }
-    } catch (...) {  // libtorch would swallow it.
-      current->error_ = std::current_exception();
+    if (!operation.is_outermost && !is_looking()) return;
+    const auto schema = operation.call.operator_schema();
+    if (!schema) return;
+    for (size_t i = 0; i < std::min(operation.inputs.size(), schema->arguments().size()); ++i) {
+      note_argument(schema->arguments()[i], operation.inputs[i]);
     }
-    return is_looking() ? nullptr : std::make_unique<TopLevelOp>();
   }
 
-  static void on_end(const at::RecordFunction& op, at::ObserverContext* top_level) {
-    if (!top_level) return;
-    current->inside_op_ = false;
-    for (const auto& output : op.outputs()) {
+  void after(const std::vector<c10::IValue>& outputs) {
+    if (is_looking()) return;
+    for (const auto& output : outputs) {
       for_each_watched_tensor(
-          output, [](const at::Tensor& tensor) { current->memories_.try_emplace(key_of(tensor)); });
+          output, [&](const at::Tensor& tensor) { memories_.try_emplace(key_of(tensor)); });
     }
   }
 
@@ -115,6 +88,9 @@ class OutsideTensors::Watcher {
     const auto [found, is_new] = memories_.try_emplace(key_of(tensor));
     auto& memory = found->second;
     if (is_new) memory = {true, Read{Version(tensor), at::DimVector(tensor.sizes())}};
+    if (is_new && tensor.is_leaf() && tensor.is_floating_point()) {
+      found_.leaves_.emplace_back(tensor.getIntrusivePtr(), tensor.requires_grad());
+    }
     if (memory.is_outside && is_written) {
       memory.read.reset();
       found_.backups_.emplace_back(tensor, Version(tensor));
@@ -126,18 +102,10 @@ class OutsideTensors::Watcher {
   using Key = c10::weak_intrusive_ptr<c10::StorageImpl>;
   static Key key_of(const at::Tensor& tensor) { return tensor.storage().getWeakStorageImpl(); }
 
-  struct TopLevelOp : at::ObserverContext {};
-
-  static inline thread_local Watcher* current = nullptr;
-
-  Watcher* outer_;
-  at::RecordFunctionGuard enabled_;
-  at::CallbackHandle handle_;
-  bool inside_op_ = false;
-  std::exception_ptr error_;
   std::map<Key, Memory> memories_;
   std::vector<at::Tensor> written_;
   OutsideTensors found_;
+  OpWatcher ops_{std::bind_front(&Watcher::before, this), std::bind_front(&Watcher::after, this)};
 };
 
 OutsideTensors::Version::Version(const at::Tensor& tensor)
@@ -151,10 +119,11 @@ void OutsideTensors::Backup::restore() const {
   c10::VariableVersion(version.counter).set_version(version.count);
 }
 
-OutsideTensors OutsideTensors::watch(c10::function_ref<void()> code) {
+OutsideTensors OutsideTensors::watch(const std::vector<at::Tensor>& arguments,
+                                     c10::function_ref<void()> code) {
   Watcher watcher;
   code();
-  return watcher.finish();
+  return watcher.finish(arguments);
 }
 
 void OutsideTensors::replay(c10::function_ref<void()> code) const {
@@ -169,7 +138,19 @@ void OutsideTensors::replay(c10::function_ref<void()> code) const {
     auto& now = present.emplace_back(backup.memory, backup.version).version;
     now.count = now.counter.current_version();
   }
+  std::vector<at::Tensor> flipped;
+  const auto flip = [&] {
+    for (const auto& leaf : flipped) leaf.set_requires_grad(!leaf.requires_grad());
+  };
+  for (const auto& [weak, required_grad] : leaves_) {
+    const at::Tensor leaf(weak.lock());
+    if (leaf.defined() && leaf.is_leaf() && leaf.requires_grad() != required_grad) {
+      flipped.push_back(leaf);
+    }
+  }
+  flip();
   const auto put_back = c10::make_scope_exit([&] {
+    flip();
     for (const auto& backup : present) backup.restore();
   });
   for (const auto& backup : std::views::reverse(backups_)) backup.restore();

@@ -8,15 +8,19 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
 
+#include "core/weak_tensor.h"
+
 namespace thaw::detail {
 
 class OutsideTensors {
  public:
-  /// Writing to an outside tensor that is on the autograd graph is an error.
-  static OutsideTensors watch(c10::function_ref<void()> code);
+  /// Writing to an outside tensor that is on the autograd graph is an error, but for `arguments`,
+  /// of which a replay can be given copies.
+  static OutsideTensors watch(const std::vector<at::Tensor>& arguments,
+                              c10::function_ref<void()> code);
 
-  /// Runs `code` with the written tensors as they were at first, then puts back what they hold now.
-  /// It is an error if one that was only read has changed.
+  /// Runs `code` with the written tensors and the leaves' requires_grad as they were at first, then
+  /// puts back what they are now. It is an error if one that was only read has changed.
   void replay(c10::function_ref<void()> code) const;
 
  private:
@@ -45,7 +49,8 @@ class OutsideTensors {
   };
 
   std::vector<Read> reads_;
-  std::vector<Backup> backups_;  // One from before each write.
+  std::vector<std::pair<WeakTensor, bool>> leaves_;  // With their requires_grad.
+  std::vector<Backup> backups_;                      // One from before each write.
 };
 
 }  // namespace thaw::detail

@@ -7,10 +7,13 @@
 #include <thaw/train/recompute.h>
 
 #include "core/autocast_state.h"
+#include "core/fusion.h"
 #include "core/messages.h"
 #include "hooks/around.h"
 #include "hooks/replay.h"
 #include "random/tape.h"
+#include "train/recompute/fingerprint.h"
+#include "train/recompute/module_modes.h"
 #include "train/recompute/outside_tensors.h"
 #include "train/recompute/saved_tensors.h"
 
@@ -23,29 +26,62 @@ namespace {
 /// the gaps. The nodes of the real graph own this object.
 class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
  public:
-  void run_first(const std::function<void()>& first, std::function<void()> again) {
+  void run_first(RecomputedBlock block) {
+    for (const auto& input : block.inputs) inputs_.emplace_back(input);
+    if (block.module) modes_ = ModuleModes(*block.module);
     const auto refill = [self = shared_from_this()] { self->refill(); };
+    Tensors outputs;
     SavedTensors saved;
-    stage_was_cached() = false;
-    random_ = RngTape::record(
-        [&] { outside_ = OutsideTensors::watch([&] { saved = catch_saved(first, refill); }); });
-    if (stage_was_cached() && !saved.empty()) {
-      fail("recompute", "the block holds both layers that train and stages of a FrozenCache, ",
-           "which backward could not run again. Recompute those layers one by one instead.");
-    }
+    const auto run = [&] {
+      saved = catch_saved([&] { outputs = block.first(block.inputs); }, refill);
+    };
+    hooks_ = HookTape::record([&] {
+      random_ = RngTape::record([&] { outside_ = OutsideTensors::watch(block.inputs, run); });
+    });
+    if (saved.empty()) return;
+    for (auto& input : inputs_) input.let_go_if_written();
+    fingerprint_ = fingerprint_of(outputs, saved);
     for (const auto& tensor : saved) {
       gaps_.push_back({tensor, describe(*tensor)});
       tensor->value.reset();
     }
-    again_ = std::move(again);
+    again_ = std::move(block.again);
   }
 
  private:
+  /// One that the block writes to joins the block's graph, so it is kept off that graph, and the
+  /// replay writes to a copy.
+  class Input {
+   public:
+    explicit Input(at::Tensor tensor)
+        : tensor_(std::move(tensor)),
+          version_(version()),
+          required_grad_(tensor_.defined() && tensor_.requires_grad()) {}
+
+    void let_go_if_written() {
+      is_written_ = version() != version_ && tensor_.grad_fn();
+      if (is_written_) tensor_ = tensor_.tensor_data();
+    }
+
+    at::Tensor for_replay() const {
+      return is_written_ ? tensor_.detach().set_requires_grad(required_grad_).clone() : tensor_;
+    }
+
+   private:
+    int64_t version() const {
+      return tensor_.defined() && !tensor_.is_inference() ? tensor_._version() : 0;
+    }
+
+    at::Tensor tensor_;
+    int64_t version_;
+    bool required_grad_;
+    bool is_written_ = false;
+  };
+
   struct Description {
     at::DimVector shape;
     at::ScalarType dtype;
     at::Device device;
-    int64_t version;
 
     bool operator==(const Description&) const = default;
   };
@@ -57,7 +93,19 @@ class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
 
   static Description describe(const SavedTensor& saved) {
     const auto& value = saved.value;
-    return {at::DimVector(value.sizes()), value.scalar_type(), value.device(), saved.version};
+    return {at::DimVector(value.sizes()), value.scalar_type(), value.device()};
+  }
+
+  /// Of the result, or if that shows no tensor that has a gradient, of what was saved. Some
+  /// operators save scratch space of other types, which they do not fill.
+  static Fingerprint fingerprint_of(Tensors outputs, const SavedTensors& saved) {
+    std::erase_if(outputs, [](const auto& t) { return !t.defined() || !t.requires_grad(); });
+    if (outputs.empty()) {
+      for (const auto& tensor : saved) {
+        if (tensor->value.is_floating_point()) outputs.push_back(tensor->value);
+      }
+    }
+    return Fingerprint(outputs);
   }
 
   static SavedTensors catch_saved(const std::function<void()>& run,
@@ -67,37 +115,53 @@ class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
     return catch_saved_tensors(run, before_use);
   }
 
-  SavedTensors run_again() const {
+  /// Puts in force all that the first run had.
+  void as_at_first(const std::function<void()>& code) const {
     const c10::AutoGradMode gradients(true);
     const AutocastStateScope autocast(autocast_);
     const DeviceScope device(device_);
-    const ReplayScope quiet;
-    SavedTensors saved;
-    random_.replay([&] { outside_.replay([&] { saved = catch_saved(again_, nullptr); }); });
-    return saved;
+    const auto put_back =
+        c10::make_scope_exit([present = modes_.exchange()] { present.exchange(); });
+    hooks_.replay([&] { random_.replay([&] { outside_.replay(code); }); });
+  }
+
+  void check_same(const Tensors& outputs, const SavedTensors& saved) const {
+    const auto same = [](const Gap& gap, const auto& tensor) {
+      return gap.description == describe(*tensor);
+    };
+    const bool saved_the_same = std::ranges::equal(gaps_, saved, same);
+    if (saved_the_same && fingerprint_.matches(fingerprint_of(outputs, saved))) return;
+    fail("recompute", "the block ran differently the second time: ",
+         saved_the_same ? "it gave another result" : "it saved other tensors",
+         ". Its weights and members, and whatever it or its hooks capture by reference, must not ",
+         "change before the backward pass, and its random numbers must be libtorch's.");
   }
 
   void refill() {
     const std::lock_guard lock(mutex_);
     if (!again_) return;  // Done already, or the first run takes a gradient itself.
-    const auto saved = run_again();
-    const auto same = [](const Gap& gap, const auto& tensor) {
-      return gap.description == describe(*tensor);
-    };
-    if (!std::ranges::equal(gaps_, saved, same)) {
-      fail("recompute", "the block ran differently the second time: it saved ", gaps_.size(),
-           " tensors, then ", saved.size(), saved.size() == gaps_.size() ? " unlike those" : "",
-           ". Its mode, hooks and frozen parameters, and whatever it captures by reference, must ",
-           "not change before the backward pass.");
-    }
+    SavedTensors saved;
+    as_at_first([&] {
+      Tensors inputs;
+      for (const auto& input : inputs_) inputs.push_back(input.for_replay());
+      Tensors outputs;
+      saved = catch_saved([&] { outputs = again_(inputs); }, nullptr);
+      check_same(outputs, saved);
+    });
     for (size_t i = 0; i < gaps_.size(); ++i) {
-      if (const auto tensor = gaps_[i].tensor.lock()) tensor->value = saved[i]->value;
+      if (const auto tensor = gaps_[i].tensor.lock()) *tensor = *saved[i];
     }
     again_ = nullptr;
+    inputs_.clear();
+    hooks_ = {};
   }
 
   std::mutex mutex_;
-  std::function<void()> again_;
+  RecomputedBlock::Run again_;
+  std::vector<Input> inputs_;
+  Fingerprint fingerprint_;
+  HookTape hooks_;
+  ModuleModes modes_;
   std::vector<Gap> gaps_;
   RngTape random_;
   OutsideTensors outside_;
@@ -107,18 +171,36 @@ class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
 
 }  // namespace
 
-void run_recomputed(const std::function<void()>& first, std::function<void()> again) {
+void run_recomputed(RecomputedBlock block) {
   // Without gradients nothing is saved, and an enclosing block drops this one's tensors too.
-  if (!c10::GradMode::is_enabled() || is_catching_saved_tensors()) return first();
-  std::make_shared<RecomputedCall>()->run_first(first, std::move(again));
+  if (!c10::GradMode::is_enabled() || is_catching_saved_tensors() || is_tracing()) {
+    block.first(block.inputs);
+    return;
+  }
+  std::make_shared<RecomputedCall>()->run_first(std::move(block));
 }
 
 }  // namespace detail
 
 HookHandle recompute_modules(const ModuleRef& model, const Selector& selector) {
-  return detail::add_around_hook(
-      "recompute_modules", model, selector,
-      [](const Call& call, const Next& next) { return recompute(next, call.inputs()); });
+  constexpr auto caller = "recompute_modules";
+  const auto warned = std::make_shared<std::once_flag>();
+  const auto hook = [warned](const Call& call, const Next& next) {
+    if (next.invocation().takes_mutable_reference()) {
+      std::call_once(*warned, [&] {
+        detail::log(LogLevel::warning, detail::describe_module(call.name()), " is not recomputed, ",
+                    "since its forward takes a reference that is not const.");
+      });
+      return next(call.inputs());
+    }
+    Tensors outputs;
+    detail::run_recomputed({.inputs = call.inputs(),
+                            .first = [&](const Tensors& inputs) { return outputs = next(inputs); },
+                            .again = next,
+                            .module = call.module_ref()});
+    return outputs;
+  };
+  return detail::add_around_hook(caller, model, selector, hook, {}, /*is_incidental=*/true);
 }
 
 }  // namespace thaw

@@ -1,0 +1,25 @@
+// Enough of some tensors to tell whether a second run gives them again.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+namespace thaw::detail {
+
+/// On the CPU every bit counts. Other devices may sum in another order each time, so there the
+/// tensors' norms must be close.
+class Fingerprint {
+ public:
+  Fingerprint() = default;
+  explicit Fingerprint(const std::vector<at::Tensor>& tensors);
+
+  bool matches(const Fingerprint& other) const;
+
+ private:
+  uint64_t digest_ = 0;
+  std::vector<at::Tensor> norms_;
+};
+
+}  // namespace thaw::detail
