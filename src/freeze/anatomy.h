@@ -3,29 +3,51 @@
 
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include <thaw/core/module_ref.h>
-#include <thaw/core/selector.h>
+#include <thaw/core/tree.h>
+
+#include "core/selection.h"
 
 namespace thaw::detail {
 
-/// A module without children whose class has the word Norm in its name: BatchNorm2d, RMSNorm.
+/// One of libtorch's norm layers, or a module without children or weight matrices that has the word
+/// Norm in its class name: RMSNorm, but not WeightNormLinear.
 bool is_norm_layer(const ModuleRef& module);
 
 /// "bias", and names like an RNN's "bias_ih_l0" and attention's "in_proj_bias".
 bool is_bias(std::string_view parameter_name);
 
-/// The outermost path at or above `path` that `layers` matches. `layers` must cover `path`.
-std::string_view layer_of(const Selector& layers, std::string_view path);
+/// The parts of a model that a selector names, from the bottom up.
+struct Layers {
+  std::vector<std::string> names;
+  /// For each selected path. A match without parameters, such as a Dropout, goes with the layer
+  /// before it.
+  std::unordered_map<std::string, size_t> positions;
+};
 
-/// The layers that have selected parameters, in the order of the tree.
-std::vector<std::string> find_layers(std::string_view caller, const ModuleRef& model,
-                                     const Selector& layers);
+/// The paths of a model's modules and parameters. Errors are in the name of `caller`.
+class Anatomy {
+ public:
+  Anatomy(std::string_view caller, const std::vector<NamedModule>& modules);
 
-/// Fails unless each term names a module or a parameter, and some parameter is selected. Unlike
-/// select_parameters it lets a term name a Dropout, as long as another names a parameter.
-void check_selects_parameters(std::string_view caller, const ModuleRef& model,
-                              const Selector& selector);
+  /// The paths that `selector` covers. Each term must name one, and among them must be a parameter
+  /// or a module with a buffer. So a term may name a Dropout, as long as another names more.
+  std::vector<std::string> covered_by(const Selector& selector) const;
+
+  /// In the order of the terms, and within a term in that of the tree. Terms whose layers alternate
+  /// in the tree, as in "blocks.*.attention, blocks.*.mlp", count as one.
+  Layers layers(const Selector& selector, bool in_registration_order = false) const;
+
+ private:
+  enum class Kind { module, module_with_buffer, parameter };
+
+  Selection::Positions select(const Selector& selector) const;
+
+  std::string_view caller_;
+  std::vector<Kind> kinds_;
+  Selection paths_;
+};
 
 }  // namespace thaw::detail

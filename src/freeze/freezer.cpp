@@ -1,23 +1,25 @@
 #include <algorithm>
 #include <array>
 #include <iomanip>
-#include <mutex>
-#include <unordered_set>
 
 #include <thaw/core/tree.h>
 #include <thaw/freeze/freezer.h>
 
 #include "core/messages.h"
 #include "core/trainable.h"
+#include "core/tree_digest.h"
 #include "freeze/modes.h"
 #include "freeze/plan.h"
 #include "freeze/plateau.h"
+#include "freeze/scope_claim.h"
+#include "freeze/traced_modes.h"
 
 namespace thaw {
 namespace {
 
 using detail::concat;
 using detail::is_trainable;
+using detail::ScopeClaim;
 using detail::set_trainable;
 using detail::with_commas;
 
@@ -45,55 +47,29 @@ std::string describe_windows(const FreezeGroup& group) {
   return text;
 }
 
-/// Marks parameters as held by a scoped freeze, which will put back the flags that it found.
-class ScopeClaim {
- public:
-  explicit ScopeClaim(const std::vector<FreezeGroup>& groups) {
-    const std::lock_guard lock(all().mutex);
-    for (const auto& group : groups) {
-      for (const auto& parameter : group.parameters) {
-        claimed_.push_back(*all().tensors.insert(parameter.unsafeGetTensorImpl()));
-      }
-    }
-  }
-
-  ~ScopeClaim() {
-    const std::lock_guard lock(all().mutex);
-    for (const void* tensor : claimed_) all().tensors.erase(all().tensors.find(tensor));
-  }
-
-  ScopeClaim(const ScopeClaim&) = delete;
-  ScopeClaim& operator=(const ScopeClaim&) = delete;
-
-  static bool covers(const at::Tensor& parameter) {
-    const std::lock_guard lock(all().mutex);
-    return all().tensors.contains(parameter.unsafeGetTensorImpl());
-  }
-
- private:
-  struct Claims {
-    std::mutex mutex;
-    std::unordered_multiset<const void*> tensors;
-  };
-
-  static Claims& all() {
-    static auto* const claims = new Claims;  // Outlives static scopes.
-    return *claims;
-  }
-
-  std::vector<const void*> claimed_;
-};
-
 }  // namespace
 
-class Freezer::Impl {
+class Freezer::Impl : public detail::Lifetime {
  public:
   Impl(std::string_view caller, const std::vector<NamedModule>& modules,
-       const detail::ScheduleRules& rules, const FreezeOptions& options, LogLevel level)
-      : plan_(caller, modules, rules, options),
+       std::shared_ptr<const detail::ScheduleRules> rules, const FreezeOptions& options,
+       LogLevel level)
+      : rules_(std::move(rules)),
+        model_(modules.front().module),
+        tree_(detail::tree_digest(modules.front().module)),
+        plan_(caller, modules, *rules_, options),
         modes_(caller, modules, options),
-        plateau_(rules),
-        level_(level) {}
+        plateau_(*rules_),
+        level_(level) {
+    std::vector<bool> ever_frozen;
+    for (const auto& group : plan_.groups) {
+      ever_frozen.push_back(group.windows != std::vector<StepWindow>{{0, never}});
+    }
+    const auto frozen = plan_.frozen_modules(ever_frozen);
+    for (size_t i = 0; i < modules.size(); ++i) {
+      if (frozen[i]) detail::check_mode_can_be_held(caller, modules[i], options);
+    }
+  }
 
   ~Impl() { release(); }
 
@@ -104,8 +80,15 @@ class Freezer::Impl {
     if (step < 0 || step == never) {
       detail::fail("Freezer::apply", "the step must be a count from 0, not ", step, ".");
     }
+    check_same_tree();
     if (plateau_.begin_due_phases(step)) open_phase_windows();
     if (step_ && !claim_) check_no_scope_undoes(step);
+    check_no_loan_thaws(step);
+    return go_to(step);
+  }
+
+  /// Checks nothing.
+  bool go_to(int64_t step) {
     const bool first = !std::exchange(step_, step);
     if (first) remember_flags();
     bool changed = false;
@@ -128,6 +111,7 @@ class Freezer::Impl {
     if (!step_) return std::nullopt;
     for (const auto& [parameter, trainable] : found_) set_trainable(parameter, trainable);
     found_.clear();
+    if (claim_) claim_->give_gradients_back();
     modes_.hold(plan_.frozen_modules(std::vector<bool>(frozen_.size(), false)));
     return std::exchange(step_, std::nullopt);
   }
@@ -147,6 +131,32 @@ class Freezer::Impl {
   detail::PlateauProgress& plateau() { return plateau_; }
 
  private:
+  void check_same_tree() {
+    const ModuleRef* model = model_.get();
+    const uint64_t tree = model != nullptr ? detail::tree_digest(*model) : tree_;
+    if (tree == tree_) return;
+    const auto check = [&](const std::string& path, bool is_known) {
+      if (is_known || !rules_->covers(path)) return;
+      detail::fail(
+          "Freezer::apply", detail::quote(path), " was added or replaced after the ",
+          "Freezer was made, so the rule that names it would miss it. Make a new Freezer.");
+    };
+    for (const auto& [path, module] : named_modules(*model)) check(path, modes_.knows(module));
+    for (const auto& [name, tensor] : named_parameters(*model)) check(name, plan_.knows(tensor));
+    tree_ = tree;
+  }
+
+  void check_no_loan_thaws(int64_t step) const {
+    for (size_t i = 0; i < plan_.groups.size(); ++i) {
+      const FreezeGroup& group = plan_.groups[i];
+      const bool was_frozen = step_ ? frozen_[i] : is_frozen_at(group, 0);
+      if (!was_frozen || is_frozen_at(group, step)) continue;
+      if (std::ranges::none_of(group.parameters, detail::GradientLoan::covers)) continue;
+      detail::fail("Freezer::apply", detail::quote(group.name), " thaws at step ", step,
+                   ", but a TrainableTokens takes the gradient of its table. Destroy that first.");
+    }
+  }
+
   void check_no_scope_undoes(int64_t step) const {
     for (size_t i = 0; i < plan_.groups.size(); ++i) {
       const FreezeGroup& group = plan_.groups[i];
@@ -159,6 +169,7 @@ class Freezer::Impl {
 
   void remember_flags() {
     frozen_.resize(plan_.groups.size());
+    if (claim_) claim_->keep_gradients();
     for (const auto& group : plan_.groups) {
       for (const auto& tensor : group.parameters) found_.emplace_back(tensor, is_trainable(tensor));
     }
@@ -183,14 +194,13 @@ class Freezer::Impl {
       detail::log(level_, "step ", step, frozen ? ": froze " : ": thawed ",
                   detail::quote(group.name), " (", with_commas(count_values(group.parameters)),
                   " parameters)");
-      if (!frozen && std::ranges::any_of(group.parameters, detail::GradientLoan::covers)) {
-        detail::log(LogLevel::warning, detail::quote(group.name), " has thawed, but of its table ",
-                    "only the rows of a TrainableTokens learn. Destroy that to train them all.");
-      }
     }
     return changed;
   }
 
+  std::shared_ptr<const detail::ScheduleRules> rules_;
+  detail::WeakModule model_;
+  uint64_t tree_;
   detail::FreezePlan plan_;
   detail::ModeSwitch modes_;
   detail::PlateauProgress plateau_;
@@ -203,7 +213,7 @@ class Freezer::Impl {
 
 Freezer::Freezer(const ModuleRef& model, const FreezeSchedule& schedule,
                  const FreezeOptions& options)
-    : impl_(std::make_unique<Impl>("Freezer", named_modules(model), *schedule.rules_, options,
+    : impl_(std::make_unique<Impl>("Freezer", named_modules(model), schedule.rules_, options,
                                    LogLevel::info)) {}
 
 Freezer::Freezer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -215,7 +225,8 @@ Freezer& Freezer::operator=(Freezer&& other) noexcept {
   auto incoming = std::move(other.impl_);
   const auto step = incoming && impl_ ? incoming->release() : std::nullopt;
   impl_ = std::move(incoming);
-  if (step) impl_->apply(*step);
+  if (step) impl_->go_to(*step);
+  Stateful::operator=(std::move(other));
   return *this;
 }
 
@@ -228,6 +239,8 @@ bool Freezer::apply(int64_t step) { return impl().apply(step); }
 bool Freezer::report(double metric) { return impl().plateau().report(metric); }
 std::string Freezer::state() const { return impl().plateau().save(); }
 const std::vector<FreezeGroup>& Freezer::groups() const { return impl().plan().groups; }
+
+std::weak_ptr<const void> Freezer::groups_lifetime() const { return watch_lifetime(impl()); }
 
 void Freezer::load_state(std::string_view state) {
   impl().prepare_load("Freezer::load_state", state)();
@@ -273,7 +286,8 @@ std::string Freezer::table() const {
 }
 
 Freezer freeze(const ModuleRef& model, const Selector& select, const FreezeOptions& options) {
-  const detail::ScheduleRules rules{.list = {FreezeRule(select, never)}};
+  const auto rules = std::make_shared<detail::ScheduleRules>(
+      detail::ScheduleRules{.list = {FreezeRule(select, never)}});
   // A scope may open on every step, so it does not log at the usual level.
   Freezer freezer(std::make_unique<Freezer::Impl>("freeze", named_modules(model), rules, options,
                                                   LogLevel::debug));

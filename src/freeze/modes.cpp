@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include <torch/csrc/jit/api/module.h>
+#include <torch/nn/modules/normalization.h>
 #include <torch/nn/modules/rnn.h>
 
 #include <thaw/core/keeps_mode.h>
@@ -39,9 +40,22 @@ bool is_scripted_cudnn_rnn(const ModuleRef& module) {
          device_of(module).is_cuda();
 }
 
-bool is_stock(const ModuleRef& module) {
-  if (const auto* eager = module.eager()) return eager->name().starts_with("torch::nn::");
-  return module.script()->type()->name()->qualifiedName().starts_with("__torch__.torch.nn.");
+bool is_cudnn_rnn(const ModuleRef& module) {
+  return visit_rnn_dropout(module, [](double) {}) && device_of(module).is_cuda();
+}
+
+/// A stock layer that computes the same in either mode, or the encoder's LayerNorm.
+bool ignores_its_mode(const ModuleRef& module) {
+  using namespace torch::nn;
+  constexpr std::string_view types[] = {"Linear",    "Conv1d",    "Conv2d", "Conv3d", "Embedding",
+                                        "LayerNorm", "GroupNorm", "ReLU",   "GELU",   "Tanh"};
+  const std::string type = module.type_name();
+  if (std::ranges::find(types, type) == std::end(types)) return false;
+  if (module.script() != nullptr) {
+    return module.script()->type()->name()->qualifiedName().starts_with("__torch__.torch.nn.");
+  }
+  return module.eager()->name().starts_with("torch::nn::") ||
+         (type == "LayerNorm" && dynamic_cast<const LayerNormImpl*>(module.eager()) != nullptr);
 }
 
 void set_mode(const ModuleRef& module, bool training) {
@@ -58,10 +72,9 @@ ModeSwitch::ModeSwitch(std::string_view caller, const std::vector<NamedModule>& 
                        const FreezeOptions& options) {
   if (options.keep_mode) select_modules(caller, modules.front().module, *options.keep_mode);
   for (const auto& named : modules) {
-    Entry entry{.module = named.module, .identity = named.module.identity()};
-    if (auto* eager = named.module.eager()) entry.owner = eager->weak_from_this();
-    entry.method = method_for(named, options);
-    entries_.push_back(std::move(entry));
+    entries_.push_back({.module = WeakModule(named.module),
+                        .identity = named.module.identity(),
+                        .method = method_for(named, options)});
   }
 }
 
@@ -74,7 +87,7 @@ ModeSwitch::Method ModeSwitch::method_for(const NamedModule& entry, const Freeze
   if (options.keep_dropout || keeps_mode(module) || is_scripted_cudnn_rnn(module)) {
     return Method::none;
   }
-  return visit_rnn_dropout(module, [](double) {}) ? Method::zero_dropout : Method::eval_mode;
+  return is_cudnn_rnn(module) ? Method::zero_dropout : Method::eval_mode;
 }
 
 void ModeSwitch::hold(const std::vector<bool>& frozen) {
@@ -83,18 +96,16 @@ void ModeSwitch::hold(const std::vector<bool>& frozen) {
   for (size_t i = 0; i < entries_.size(); ++i) {
     if (!frozen[i] || entries_[i].method == Method::none) free.insert(entries_[i].identity);
   }
-  held_in_eval_.clear();
   for (size_t i = 0; i < entries_.size(); ++i) {
     Entry& entry = entries_[i];
     const bool held = !free.contains(entry.identity);
-    if (entry.method == Method::zero_dropout && held != entry.held && entry.alive()) {
-      visit_rnn_dropout(entry.module, [&](double& dropout) {
+    if (entry.method == Method::zero_dropout && held != entry.held && entry.module.get()) {
+      visit_rnn_dropout(*entry.module.get(), [&](double& dropout) {
         if (held && dropout != 0.0) entry.dropout = std::exchange(dropout, 0.0);
         if (!held && entry.dropout != 0.0) dropout = entry.dropout;
       });
     }
     entry.held = held;
-    if (held && entry.method == Method::eval_mode) held_in_eval_.push_back(i);
   }
   set_modes();
 }
@@ -106,7 +117,7 @@ void ModeSwitch::reassert() {
 }
 
 bool ModeSwitch::model_went_to_eval() const {
-  const auto witness = [](const Entry& entry) { return entry.witness && entry.alive(); };
+  const auto witness = [](const Entry& entry) { return entry.witness && entry.module.get(); };
   return std::ranges::any_of(entries_, witness) &&
          std::ranges::none_of(entries_, [](const Entry& e) { return e.witness && e.training(); });
 }
@@ -121,24 +132,35 @@ void ModeSwitch::set_modes() {
     entry.witness = users_mode && !off;
     wanted.push_back(users_mode && !off);
   }
+  keep_a_witness(wanted);
+  held_in_eval_.clear();
   // An eager train() also sets all below it. Those come later in the list, and are put right then.
   for (size_t i = 0; i < entries_.size(); ++i) {
     const Entry& entry = entries_[i];
-    if (entry.alive() && entry.training() != wanted[i]) set_mode(entry.module, wanted[i]);
+    if (entry.held && entry.method == Method::eval_mode && !wanted[i]) held_in_eval_.push_back(i);
+    const ModuleRef* module = entry.module.get();
+    if (module != nullptr && entry.training() != wanted[i]) set_mode(*module, wanted[i]);
   }
 }
 
-bool is_repeatable(const ModuleRef& module) {
-  const std::string type = module.type_name();
-  const bool has_statistics = is_norm_layer(module) && !named_buffers(module).empty();
-  if (type.starts_with("BatchNorm") && !has_statistics) return false;
-  // A class derived from the head may draw numbers of its own.
-  if (!module.is_training() || (keeps_mode(module) && type == "SoftmaxHead")) return true;
-  bool drops = false;
-  if (visit_rnn_dropout(module, [&](double dropout) { drops |= dropout != 0.0; })) return !drops;
-  const auto mentions = [&](std::string_view word) { return type.find(word) != std::string::npos; };
-  constexpr std::string_view random[] = {"Dropout", "RReLU", "Attention", "LSTM", "GRU", "RNN"};
-  return is_stock(module) && !has_statistics && std::ranges::none_of(random, mentions);
+// With every module in eval mode, the user's own eval() would leave no trace.
+void ModeSwitch::keep_a_witness(std::vector<bool>& wanted) {
+  if (std::ranges::any_of(entries_, &Entry::witness)) return;
+  const auto chosen = std::ranges::find_if(entries_, [](const Entry& entry) {
+    return entry.switched && entry.module.get() && ignores_its_mode(*entry.module.get());
+  });
+  for (size_t i = 0; chosen != entries_.end() && i < entries_.size(); ++i) {
+    if (entries_[i].identity != chosen->identity) continue;
+    entries_[i].switched = false;
+    entries_[i].witness = true;
+    wanted[i] = true;
+  }
+}
+
+bool ModeSwitch::knows(const ModuleRef& module) const {
+  return std::ranges::any_of(entries_, [&](const Entry& entry) {
+    return entry.identity == module.identity() && entry.module.get() != nullptr;
+  });
 }
 
 }  // namespace thaw::detail

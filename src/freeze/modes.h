@@ -1,20 +1,19 @@
 // Switching dropout and running statistics off in frozen modules, and on again.
 #pragma once
 
-#include <memory>
 #include <string_view>
 #include <vector>
 
 #include <thaw/core/tree.h>
 #include <thaw/freeze/freezer.h>
 
+#include "core/weak_module.h"
+
 namespace thaw::detail {
 
 /// Eval mode does this for most modules. Two kinds need another way: a SoftmaxHead may return
-/// something else in eval mode, and cuDNN has no backward for an RNN in it.
-///
-/// Modules are held weakly. A root that no shared_ptr owns could die unnoticed, so its own flag is
-/// never touched.
+/// something else in eval mode, and cuDNN has no backward for an RNN in it. Modules are held
+/// weakly.
 class ModeSwitch {
  public:
   ModeSwitch(std::string_view caller, const std::vector<NamedModule>& modules,
@@ -26,13 +25,15 @@ class ModeSwitch {
   /// Holds them again if a train() has come since. Otherwise it only reads their flags.
   void reassert();
 
+  /// Whether the model had it when this was made.
+  bool knows(const ModuleRef& module) const;
+
  private:
   enum class Method { none, eval_mode, zero_dropout };
 
   struct Entry {
-    ModuleRef module;
+    WeakModule module;
     const void* identity = nullptr;
-    std::weak_ptr<torch::nn::Module> owner;
     Method method = Method::none;
     bool held = false;
     /// It was in training mode until we switched it.
@@ -42,20 +43,17 @@ class ModeSwitch {
     /// An RNN's own dropout, while that is set to zero.
     double dropout = 0.0;
 
-    bool alive() const { return module.script() != nullptr || !owner.expired(); }
-    bool training() const { return alive() && module.is_training(); }
+    bool training() const { return module.get() != nullptr && module.get()->is_training(); }
   };
 
   static Method method_for(const NamedModule& entry, const FreezeOptions& options);
   bool model_went_to_eval() const;
   void set_modes();
+  void keep_a_witness(std::vector<bool>& wanted);
 
   /// Each module before its children.
   std::vector<Entry> entries_;
   std::vector<size_t> held_in_eval_;
 };
-
-/// Whether a module's own forward is known to treat each row alone and the same way every time.
-bool is_repeatable(const ModuleRef& module);
 
 }  // namespace thaw::detail

@@ -1,10 +1,7 @@
 #include "freeze/plan.h"
 
 #include <algorithm>
-#include <functional>
-#include <map>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "core/messages.h"
 #include "core/paths.h"
@@ -19,38 +16,30 @@ class RuleResolver {
  public:
   RuleResolver(std::string_view caller, const std::vector<NamedModule>& modules,
                std::vector<FreezeGroup>& groups)
-      : caller_(caller), modules_(modules), groups_(groups) {}
+      : anatomy_(caller, modules), groups_(groups) {}
 
   void operator()(const FreezeRule& rule) {
     claim(rule.select, add_group({.name = rule.select.text(), .windows = rule.windows}));
   }
 
   void operator()(const GradualRule& rule) {
-    const auto layers = find_layers(caller_, model(), rule.layers);
+    const Layers layers = anatomy_.layers(rule.layers, rule.in_registration_order);
+    const size_t count = layers.names.size();
     const auto& [every, start, group_size] = rule.options;
-    std::map<std::string, size_t, std::less<>> group_of;
+    std::vector<size_t> group_at(count);
     int64_t step = start.value_or(every);
-    for (size_t i = 0; i < layers.size(); ++i) {
-      const auto& layer = layers[rule.top_down ? layers.size() - 1 - i : i];
+    for (size_t i = 0; i < count; ++i) {
+      const size_t position = rule.top_down ? count - 1 - i : i;
       if (i % static_cast<size_t>(group_size) == 0) {
-        add_group({.name = layer});
+        add_group({.name = layers.names[position]});
         if (step != never) groups_.back().windows.push_back({step, never});
         step += std::min(every, never - step);
       } else {
-        groups_.back().name += ", " + layer;
+        groups_.back().name += ", " + layers.names[position];
       }
-      group_of[layer] = groups_.size() - 1;
+      group_at[position] = groups_.size() - 1;
     }
-    // A match without parameters, such as a Dropout, goes with the layer before it.
-    size_t latest = group_of.at(layers.front());
-    for (const auto& [path, _] : modules_) {
-      if (!rule.layers.covers(path)) continue;
-      const auto layer = layer_of(rule.layers, path);
-      latest = group_of.try_emplace(std::string(layer), latest).first->second;
-    }
-    claims_.push_back({rule.layers, [group_of, selector = rule.layers](std::string_view path) {
-                         return group_of.find(layer_of(selector, path))->second;
-                       }});
+    for (const auto& [path, position] : layers.positions) group_of_[path] = group_at[position];
   }
 
   void operator()(const PlateauRule& rule) {
@@ -62,34 +51,24 @@ class RuleResolver {
     for (size_t i = rule.phases.size(); i-- > 0;) claim(rule.phases[i], first + i);
   }
 
-  std::optional<size_t> group_of(std::string_view path) const {
-    const auto last = std::find_if(claims_.rbegin(), claims_.rend(),
-                                   [&](const Claim& claim) { return claim.selector.covers(path); });
-    return last == claims_.rend() ? std::nullopt : std::optional(last->group(path));
+  std::optional<size_t> group_of(const std::string& path) const {
+    const auto found = group_of_.find(path);
+    return found == group_of_.end() ? std::nullopt : std::optional(found->second);
   }
 
  private:
-  struct Claim {
-    Selector selector;
-    std::function<size_t(std::string_view path)> group;
-  };
-
-  const ModuleRef& model() const { return modules_.front().module; }
-
   size_t add_group(FreezeGroup group) {
     groups_.push_back(std::move(group));
     return groups_.size() - 1;
   }
 
   void claim(const Selector& selector, size_t group) {
-    check_selects_parameters(caller_, model(), selector);
-    claims_.push_back({selector, [group](std::string_view) { return group; }});
+    for (const auto& path : anatomy_.covered_by(selector)) group_of_[path] = group;
   }
 
-  std::string_view caller_;
-  const std::vector<NamedModule>& modules_;
+  Anatomy anatomy_;
   std::vector<FreezeGroup>& groups_;
-  std::vector<Claim> claims_;
+  std::unordered_map<std::string, size_t> group_of_;
 };
 
 /// What the rules and options say about a tensor, through any of its names.
@@ -114,6 +93,8 @@ FreezePlan::FreezePlan(std::string_view caller, const std::vector<NamedModule>& 
     node.parent = positions.at(parent_path(path));
     node.group = resolver.group_of(path);
     node.named_by_rule = node.group.has_value();
+    node.has_state_of_its_own =
+        !named_buffers(module, false).empty() && named_parameters(module, false).empty();
     for (const auto& [own_name, tensor] : named_parameters(module, false)) {
       node.parameters.push_back({tensor, std::nullopt});
       Verdict& verdict = verdicts[tensor.unsafeGetTensorImpl()];
@@ -136,12 +117,11 @@ FreezePlan::FreezePlan(std::string_view caller, const std::vector<NamedModule>& 
     }
   }
 
-  std::unordered_set<const void*> placed;
   for (auto& node : nodes_) {
     for (auto& [tensor, group] : node.parameters) {
       const Verdict& verdict = verdicts.at(tensor.unsafeGetTensorImpl());
       group = verdict.group;
-      if (!placed.insert(tensor.unsafeGetTensorImpl()).second) continue;
+      if (!known_.insert(tensor.unsafeGetTensorImpl()).second) continue;
       (group && !verdict.exempt ? groups[*group].parameters : others).push_back(tensor);
     }
   }
@@ -149,11 +129,18 @@ FreezePlan::FreezePlan(std::string_view caller, const std::vector<NamedModule>& 
 }
 
 void FreezePlan::drop_empty_groups() {
-  std::vector<std::optional<size_t>> moved_to(groups.size());
-  for (size_t i = 0, kept = 0; i < groups.size(); ++i) {
-    if (!groups[i].parameters.empty()) moved_to[i] = kept++;
+  std::vector<bool> holds_state(groups.size());
+  for (const auto& node : nodes_) {
+    if (node.group && node.has_state_of_its_own) holds_state[*node.group] = true;
   }
-  std::erase_if(groups, [](const auto& group) { return group.parameters.empty(); });
+  std::vector<std::optional<size_t>> moved_to(groups.size());
+  std::vector<FreezeGroup> kept;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (groups[i].parameters.empty() && !holds_state[i]) continue;
+    moved_to[i] = kept.size();
+    kept.push_back(std::move(groups[i]));
+  }
+  groups = std::move(kept);
   const auto follow = [&](std::optional<size_t>& group) {
     if (group) group = moved_to[*group];
   };
@@ -161,6 +148,10 @@ void FreezePlan::drop_empty_groups() {
     follow(node.group);
     for (auto& parameter : node.parameters) follow(parameter.group);
   }
+}
+
+bool FreezePlan::knows(const at::Tensor& parameter) const {
+  return known_.contains(parameter.unsafeGetTensorImpl());
 }
 
 std::vector<bool> FreezePlan::frozen_modules(const std::vector<bool>& frozen_groups) const {

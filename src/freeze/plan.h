@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include <thaw/core/tree.h>
@@ -23,7 +24,10 @@ class FreezePlan {
   /// frozen when all of them are. One without follows the rule that names it, or else its parent.
   std::vector<bool> frozen_modules(const std::vector<bool>& frozen_groups) const;
 
-  /// None is empty, and each parameter is in at most one.
+  /// Whether the model had it when the plan was made.
+  bool knows(const at::Tensor& parameter) const;
+
+  /// Each has parameters or modules that learn through buffers. A parameter is in at most one.
   std::vector<FreezeGroup> groups;
   /// The parameters in no group.
   std::vector<at::Tensor> others;
@@ -38,6 +42,7 @@ class FreezePlan {
   struct Node {
     size_t parent = 0;
     bool named_by_rule = false;
+    bool has_state_of_its_own = false;  // Buffers and no parameters, as a codebook has.
     std::optional<size_t> group;
     std::vector<Parameter> parameters;
   };
@@ -45,6 +50,7 @@ class FreezePlan {
   void drop_empty_groups();
 
   std::vector<Node> nodes_;
+  std::unordered_set<const void*> known_;
 };
 
 }  // namespace thaw::detail

@@ -12,6 +12,8 @@ struct GradualRule {
   Selector layers;
   bool top_down = true;
   GradualOptions options;
+  /// The terms' order does not count, as in a stored schedule that does not say otherwise.
+  bool in_registration_order = false;
 };
 
 struct PlateauRule {
@@ -22,6 +24,9 @@ struct PlateauRule {
 using ScheduleRule = std::variant<FreezeRule, GradualRule, PlateauRule>;
 
 struct ScheduleRules {
+  /// Whether any rule names this module or parameter.
+  bool covers(std::string_view path) const;
+
   std::vector<ScheduleRule> list;
 };
 

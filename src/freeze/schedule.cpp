@@ -59,6 +59,15 @@ std::string fault_of(const PlateauRule& rule) {
 
 }  // namespace
 
+bool detail::ScheduleRules::covers(std::string_view path) const {
+  const auto names_it = [&](const Selector& selector) { return selector.covers(path); };
+  return std::ranges::any_of(list, [&](const ScheduleRule& rule) {
+    if (const auto* plain = std::get_if<FreezeRule>(&rule)) return names_it(plain->select);
+    if (const auto* gradual = std::get_if<GradualRule>(&rule)) return names_it(gradual->layers);
+    return std::ranges::any_of(std::get<PlateauRule>(rule).phases, names_it);
+  });
+}
+
 FreezeRule::FreezeRule(Selector select, int64_t unfreeze_at) : select(std::move(select)) {
   if (unfreeze_at != never) windows.push_back({unfreeze_at, never});
 }

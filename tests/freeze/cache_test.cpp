@@ -100,13 +100,15 @@ TEST_CASE("an example that comes again skips the frozen stages") {
   model.eval();
   const auto frozen = thaw::freeze(model, "stem, lower");
   FrozenCache cache(model, "stem, lower, upper", {.batch_misses = GENERATE(false, true)});
-  for (const Ids& ids : {Ids{0, 7, 3}, Ids{7}, Ids{8, 3, 4, 4}, Ids{4, 0}}) {
+  cached(cache, model, {0, 7, 3});
+  model.lower->rows_seen = 0;
+  for (const Ids& ids : {Ids{7}, Ids{8, 3, 4, 4}, Ids{4, 0}}) {
     const auto expected = plain(model, ids);
     model.lower->rows_seen -= std::ssize(ids);
     CHECK_CLOSE(cached(cache, model, ids), expected, 1e-5);
   }
-  CHECK(model.lower->rows_seen == 6);
-  CHECK(model.upper->rows_seen == 20);
+  CHECK(model.lower->rows_seen == 3);
+  CHECK(model.upper->rows_seen == 17);
   CHECK(cache.stats().hits == 4);
   CHECK(cache.stats().misses == 6);
   CHECK(cache.stats().examples == 5);
@@ -280,41 +282,33 @@ TEST_CASE("what cannot be cached runs as usual, and is reported once") {
   CHECK_THAT(log.lines[0], ContainsSubstring(cause));
 }
 
-TEST_CASE("a cut that is not clean is an error, and leaves no hook behind") {
+TEST_CASE("stages may run in any order, more than once, and beside layers that train") {
+  const thaw::testing::LogCapture quiet;
   Tagger model;
+  model.eval();
   const auto frozen = thaw::freeze(model, "stem, upper");
+  FrozenCache cache(model, "stem, upper");
   const auto tokens = tokens_of({1, 2});
-  const auto forward = [&] { return plain(model, {1, 2}); };
-  FrozenCache gapped(model, "stem, upper");
-  CHECK_FAILS(cached(gapped, model, {1, 2}), R"(something between "stem" and "upper" trains)");
-  CHECK_FAILS(gapped.run(Ids{1, 2}, [&] { model.stem(tokens) + model.stem(tokens); }),
-              R"("stem" ran when "upper" was due)");
+  const auto twice = [&] { return model.stem(tokens) + model.stem(tokens.flip(1)); };
+  const auto lower = [&](const auto& in) { return model.head(model.stem(in[0])); };
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    CHECK_CLOSE(cached(cache, model, {1, 2}), plain(model, {1, 2}), 1e-5);
+    CHECK_SAME(cache.run(Ids{1, 2}, twice), twice());
+  }
+  CHECK(cache.compute(Ids{1, 2}, {tokens}, lower).requires_grad());
+}
+
+TEST_CASE("a call that does not fit the model is an error, and leaves no hook behind") {
+  Tagger model;
+  const auto frozen = thaw::freeze(model, "stem");
+  const auto forward = [&] { return plain(model, {1, 3}); };
   FrozenCache cache(model, "stem");
   CHECK_FAILS(cache.run(Ids{1, 2}, [] {}), R"("stem" did not run)");
   CHECK_FAILS(cache.run(Ids{1, 2, 3}, forward), "there are 3 ids");
   CHECK_FAILS(cache.run({Ids{1, 2}, torch::ones({3, 3})}, forward), "the mask has shape [3, 3]");
   CHECK_FAILS(cache.run(torch::ones({2}), forward), "tensor of integers");
-  CHECK_FAILS(cache.compute(Ids{1, 2}, {tokens}, [](const auto& in) { return in[0].sum(); }),
-              "first dimension");
-  CHECK_FAILS(cache.compute(Ids{1, 2}, {tokens},
-                            [&](const auto& in) { return model.head(model.stem(in[0])); }),
-              "depends on a tensor that trains");
   CHECK_FAILS(FrozenCache(model, "stme"), R"(no module matches "stme")");
-  CHECK((!thaw::is_hooked(*model.stem) && cache.stats().examples == 0 &&
-         gapped.stats().examples == 0));
-}
-
-TEST_CASE("a path around the cut reads NaN, never a wrong number") {
-  Tagger model;
-  const auto frozen = thaw::freeze(model, "stem, lower");
-  FrozenCache cache(model, "stem, lower");
-  const auto tokens = tokens_of({2});
-  const auto skipping = [&] {
-    const auto early = model.stem(tokens);
-    return model.lower(early, tokens != 0) + early;
-  };
-  cache.run(Ids{2}, skipping);
-  CHECK(cache.run(Ids{2}, skipping).isnan().all().item<bool>());
+  CHECK((!thaw::is_hooked(*model.stem) && cache.stats().examples == 0));
 }
 
 TEST_CASE("a GPU's outputs can be kept on the CPU", "[cuda]") {

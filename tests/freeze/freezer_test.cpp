@@ -142,7 +142,7 @@ TEST_CASE("a head keeps its mode by its class, whatever it is called") {
   CHECK_FALSE(namesake->is_training());
 }
 
-TEST_CASE("a frozen RNN stays in training mode, without its dropout") {
+TEST_CASE("a frozen RNN has no dropout, and passes gradients down") {
   const auto check = [](auto rnn) {
     const auto x = torch::randn({5, 2, 3}, torch::requires_grad());
     rnn->eval();
@@ -154,7 +154,6 @@ TEST_CASE("a frozen RNN stays in training mode, without its dropout") {
         const auto inner = thaw::freeze(rnn);
       }
       const auto y = std::get<0>(rnn->forward(x));
-      CHECK(rnn->is_training());
       CHECK_CLOSE(y, expected, 1e-6);
       CHECK_CLOSE(torch::autograd::grad({y.sum()}, {x})[0],
                   torch::autograd::grad({expected.sum()}, {x})[0], 1e-6);

@@ -42,7 +42,7 @@ TEST_CASE("assigning one scoped freeze over another leaves the new one in force"
   CHECK(layer_trains(model, 0));
 }
 
-TEST_CASE("recomputation may wrap each cached stage, but not a stage with what trains") {
+TEST_CASE("recomputation may wrap each cached stage, or all of them with what trains") {
   auto model = two_linear_layers();
   const auto frozen = thaw::freeze(model, "0");
   thaw::FrozenCache cache(model, "*");
@@ -54,5 +54,7 @@ TEST_CASE("recomputation may wrap each cached stage, but not a stage with what t
   step();
   CHECK_SAME(model->ptr(1)->parameters()[1].grad(), torch::ones({2}));
   handle = thaw::recompute_modules(model, "");
-  CHECK_FAILS(step(), "stages of a FrozenCache");
+  step();
+  CHECK_SAME(model->ptr(1)->parameters()[1].grad(), torch::full({2}, 2));
+  CHECK(cache.stats().hits == 1);
 }

@@ -44,7 +44,7 @@ TEST_CASE("windows freeze again") {
 }
 
 TEST_CASE("layers thaw top-down and bottom-up") {
-  CHECK(pictures(FreezeSchedule::top_down("blocks.*, stem", {.every = 10}), {9, 10, 20, 39, 40}) ==
+  CHECK(pictures(FreezeSchedule::top_down("stem, blocks.*", {.every = 10}), {9, 10, 20, 39, 40}) ==
         Names{"....#", "...##", "..###", ".####", "#####"});
   const auto in_pairs =
       FreezeSchedule::bottom_up("stem, blocks.*", {.every = 10, .start = 3, .group_size = 3});

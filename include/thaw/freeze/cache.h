@@ -4,10 +4,12 @@
 //     thaw::FrozenCache cache(model, "embeddings, encoder.layer.*");
 //     auto logits = cache.run({ids, mask}, [&] { return model->forward(tokens, mask); });
 //
-// It is not for inputs that change between epochs, as under random augmentation. It holds nothing
-// that a checkpoint needs: a row has the same bits whether it was kept or computed.
+// What is kept is found again by the values of its input, and a stage is cached only after a check
+// that it treats each example alone and draws no random number. Any other runs as usual.
 //
-// The cache does not own the model, which must be alive during its calls. Use it from one thread.
+// It holds nothing that a checkpoint needs: a row has the same bits whether it was kept or
+// computed. The cache does not own the model, which must be alive during its calls. Use it from one
+// thread.
 #pragma once
 
 #include <concepts>
@@ -17,6 +19,7 @@
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -25,8 +28,21 @@
 #include <thaw/core/api.h>
 #include <thaw/core/module_ref.h>
 #include <thaw/core/selector.h>
+#include <thaw/hooks/tensors.h>
 
 namespace thaw {
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_only_tensors = std::is_same_v<T, at::Tensor> || std::is_same_v<T, Tensors>;
+template <class... Parts>
+inline constexpr bool is_only_tensors<std::tuple<Parts...>> =
+    (std::is_same_v<Parts, at::Tensor> && ...);
+template <>
+inline constexpr bool is_only_tensors<std::pair<at::Tensor, at::Tensor>> = true;
+
+}  // namespace detail
 
 /// Says which examples the rows of a batch are, and how long.
 struct THAW_API Examples {
@@ -49,6 +65,9 @@ struct FrozenCacheOptions {
   /// Computes the new examples of a batch together rather than one by one. That is faster, but in
   /// most models a row's last bits then depend on its neighbours, and a resumed run drifts.
   bool batch_misses = false;
+  /// Declares that nothing depends on what the stages leave at the padding, where `run` cannot find
+  /// that out. Rows then come back in batches of any length, with zeros there.
+  bool ignore_padding = false;
 };
 
 struct FrozenCacheStats {
@@ -62,9 +81,8 @@ struct FrozenCacheStats {
 
 class THAW_API FrozenCache {
  public:
-  /// `stages` names the modules that may be skipped. They run once each, in the order of their
-  /// registration, and take and return tensors with the batch first. The model is cut after the
-  /// last stage that is frozen along with all before it, so the cut follows a schedule.
+  /// `stages` names the modules that may be skipped. The model is cut after the last stage that is
+  /// frozen along with all registered before it, so the cut follows a schedule.
   FrozenCache(const ModuleRef& model, const Selector& stages,
               const FrozenCacheOptions& options = {});
   ~FrozenCache();
@@ -76,21 +94,37 @@ class THAW_API FrozenCache {
   template <std::invocable Forward>
   auto run(const Examples& examples, Forward&& forward) {
     if constexpr (std::is_void_v<std::invoke_result_t<Forward>>) {
-      run_hooked(examples, std::ref(forward));
+      run_hooked(examples, typeid(Forward), [&] {
+        forward();
+        return Tensors();
+      });
     } else {
       std::optional<std::decay_t<std::invoke_result_t<Forward>>> result;
-      run_hooked(examples, [&] { result.emplace(forward()); });
+      run_hooked(examples, typeid(Forward),
+                 [&] { return detail::collect_tensors(result.emplace(forward())); });
       return std::move(*result);
     }
   }
 
   /// For any other model, TorchScript included: returns `lower(inputs)`, where `lower` runs all the
-  /// stages on whichever rows of the inputs it is given. Caches only while all of them are frozen.
-  at::Tensor compute(const Examples& examples, const std::vector<at::Tensor>& inputs,
-                     const std::function<at::Tensor(const std::vector<at::Tensor>&)>& lower);
+  /// stages on whichever rows of the inputs it is given. It returns a tensor, or a vector or a
+  /// tuple of them. Caches only while all the stages are frozen.
+  template <std::invocable<const Tensors&> Lower>
+  auto compute(const Examples& examples, const Tensors& inputs, Lower&& lower) {
+    using Result = std::decay_t<std::invoke_result_t<Lower, const Tensors&>>;
+    static_assert(detail::is_only_tensors<Result>,
+                  "`lower` must return a tensor, or a vector or a tuple of tensors.");
+    Result result;
+    detail::assign_tensors(result,
+                           compute_all(examples, inputs, typeid(Lower), [&](const Tensors& rows) {
+                             Result part = lower(rows);
+                             return detail::collect_tensors(part);
+                           }));
+    return result;
+  }
 
-  /// The cache empties itself when the frozen set, a frozen weight or the autocast type changes.
-  /// Call this after a change that it cannot see, such as a write through Tensor::data().
+  /// The cache empties itself when a stage's weights, buffers or modes change. Call this after
+  /// changing anything else that a stage computes with and that is no tensor, such as an option.
   void clear();
 
   FrozenCacheStats stats() const;
@@ -98,7 +132,10 @@ class THAW_API FrozenCache {
  private:
   class Impl;
   Impl& impl() const;
-  void run_hooked(const Examples& examples, const std::function<void()>& forward);
+  void run_hooked(const Examples& examples, const std::type_info& code,
+                  const std::function<Tensors()>& forward);
+  Tensors compute_all(const Examples& examples, const Tensors& inputs, const std::type_info& code,
+                      const std::function<Tensors(const Tensors&)>& lower);
 
   std::unique_ptr<Impl> impl_;
 };

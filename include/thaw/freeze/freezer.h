@@ -55,7 +55,7 @@ class THAW_API_NODISCARD Freezer : public Stateful {
   Freezer(const ModuleRef& model, const FreezeSchedule& schedule,
           const FreezeOptions& options = {});
   /// Puts back the flags and modes that it found. A model that has since been put in eval mode
-  /// stays in it, and dropped gradients stay dropped.
+  /// stays in it. A scope also gives back the gradients that it found.
   ~Freezer() override;
   Freezer(Freezer&&) noexcept;
   Freezer& operator=(Freezer&&) noexcept;
@@ -83,9 +83,12 @@ class THAW_API_NODISCARD Freezer : public Stateful {
 
  private:
   friend Freezer freeze(const ModuleRef&, const Selector&, const FreezeOptions&);
+  friend class LrScheduler;
   class Impl;
   explicit Freezer(std::unique_ptr<Impl> impl);
   Impl& impl() const;
+  /// Expires with what groups() returns.
+  std::weak_ptr<const void> groups_lifetime() const;
 
   std::unique_ptr<Impl> impl_;
 };

@@ -69,7 +69,8 @@ class THAW_API FreezeSchedule {
 
   static FreezeSchedule unfreeze_at(const std::vector<FreezeRule>& rules);
 
-  /// Each module that `layers` matches is a layer, in the order of registration. top_down thaws the
+  /// Each module that `layers` matches is a layer, in the order of its terms, and within a term
+  /// in that of registration. top_down thaws the
   /// last one first, and bottom_up the first one.
   static FreezeSchedule top_down(const Selector& layers, const GradualOptions& options = {});
   static FreezeSchedule bottom_up(const Selector& layers, const GradualOptions& options = {});

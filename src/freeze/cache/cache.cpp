@@ -1,56 +1,33 @@
 #include <algorithm>
-#include <map>
-#include <set>
+#include <bit>
 #include <thread>
+
+#include <ATen/core/grad_mode.h>
 
 #include <thaw/core/tree.h>
 #include <thaw/freeze/cache.h>
-#include <thaw/hooks/hooks.h>
 
-#include "core/autocast_state.h"
-#include "core/messages.h"
+#include "core/digest.h"
+#include "core/fusion.h"
 #include "core/paths.h"
 #include "core/selection.h"
 #include "freeze/cache/pass.h"
-#include "freeze/modes.h"
+#include "freeze/cache/trial.h"
+#include "hooks/replay.h"
+#include "hooks/router.h"
 
 namespace thaw {
 namespace {
 
 using detail::CachePass;
+using detail::PaddingUse;
 
-/// Tells whether a tensor still holds what it did, without reading it.
-class TensorStamp {
- public:
-  TensorStamp() = default;
-  explicit TensorStamp(const at::Tensor& tensor)
-      : version_(tensor.is_inference() ? 0 : tensor._version()) {
-    if (tensor.has_storage()) storage_ = tensor.storage().getWeakStorageImpl();
-  }
-
-  bool operator==(const TensorStamp&) const = default;
-
- private:
-  /// While this lives, no other storage can take the same address.
-  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> storage_;
-  int64_t version_ = -1;
-};
-
-/// All that kept outputs depend on, beside their input.
-struct CacheConditions {
-  /// Where the outputs come from: the frozen stages, or one name for all of them.
-  std::vector<std::string> stages;
-  /// A blank one stands for a parameter that trains.
-  std::vector<TensorStamp> tensors;
-  detail::AutocastState autocast;
-
-  bool operator==(const CacheConditions&) const = default;
-};
-
-std::string as_selector(const std::vector<std::string>& paths) {
-  std::string text;
-  for (const auto& path : paths) text += (text.empty() ? "" : ", ") + path;
-  return text;
+/// Whether a hook is on `module` that must see whole batches. Those that come by the route
+/// `outside` run before or after the cache's own.
+bool is_watched(const ModuleRef& module, HookRoute outside = HookRoute::none) {
+  return std::ranges::any_of(detail::hooks_on(module), [&](const auto& hook) {
+    return !hook->is_incidental && hook->route != outside;
+  });
 }
 
 }  // namespace
@@ -58,123 +35,201 @@ std::string as_selector(const std::vector<std::string>& paths) {
 class FrozenCache::Impl {
  public:
   Impl(ModuleRef model, const Selector& stages, const FrozenCacheOptions& options)
-      : model_(std::move(model)), store_(options) {
+      : model_(std::move(model)), state_(std::make_shared<detail::CacheState>(options)) {
     if (options.max_bytes < 0) {
       detail::fail("FrozenCache", "max_bytes is negative: ", options.max_bytes, ".");
     }
-    for (auto& [path, route] : hook_routes(model_)) routes_[std::move(path)] = route;
+    const detail::Router router(model_);
     std::optional<std::string> outer;
     for (const auto& selected : detail::select_modules("FrozenCache", model_, stages)) {
       if (outer && detail::is_within(selected.name, *outer)) continue;
       outer = selected.name;
-      add_stage(selected);
+      add_stage(router, selected);
     }
   }
 
-  void run(const Examples& examples, const std::function<void()>& forward) {
-    const auto frozen = frozen_stages();
-    renew(frozen, frozen);
-    if (frozen.empty() || examples.ids.empty()) return forward();
-    for (const auto& path : frozen) check_skippable(path);
-    CachePass pass("FrozenCache::run", store_, examples, frozen);
-    const auto thread = std::this_thread::get_id();
-    const auto hook = around(model_, as_selector(frozen),
-                             [&pass, thread](const Call& call, const Next& next) -> Tensors {
-                               if (std::this_thread::get_id() != thread) return next(call.inputs());
-                               return pass.call(call.name(), call.inputs(), next);
-                             });
-    forward();
-    finish(pass);
+  void run(const Examples& examples, std::type_index code,
+           const std::function<Tensors()>& forward) {
+    constexpr std::string_view caller = "FrozenCache::run";
+    const auto modules = named_modules(model_);
+    const auto frozen = frozen_stages(caller, modules);
+    if (stands_aside(examples) || detail::is_replaying()) return void(forward());
+    const detail::Router router(model_);
+    std::vector<detail::CachedStage> stages;
+    for (const auto& stage : frozen) {
+      stages.push_back(describe(stage.name, {stage}, checked_route(router, stage)));
+    }
+    renew(std::move(stages), frozen);
+    if (frozen.empty()) return void(forward());
+
+    const auto options = pass_options(caller, state_->forwards[code], modules);
+    const auto pass = std::make_shared<CachePass>(state_, examples, options);
+    const auto hooks = attach(caller, router, frozen, pass);
+    const PaddingUse found = pass->finish(forward());
+    if (!options.checks_padding) return;
+    state_->forwards[code].padding = found;
+    if (options.padding == PaddingUse::ignored && found == PaddingUse::read) {
+      detail::fail(caller, "the forward has begun to read the padding of the stages' outputs, and ",
+                   "was given zeros there. Call it again: from now on the padding is kept.");
+    }
   }
 
-  Tensors compute(const Examples& examples, const Tensors& inputs, const CachePass::Stage& lower) {
-    const auto frozen = frozen_stages();
-    const std::string name = as_selector(frozen);
-    renew(frozen, {name});
-    if (frozen != stages_ || examples.ids.empty()) return lower(inputs);
-    CachePass pass("FrozenCache::compute", store_, examples, {name});
-    Tensors outputs = pass.call(name, inputs, lower);
-    finish(pass);
+  Tensors compute(const Examples& examples, const Tensors& inputs, std::type_index code,
+                  const detail::StageFunction& lower) {
+    constexpr std::string_view caller = "FrozenCache::compute";
+    const auto modules = named_modules(model_);
+    const auto frozen = frozen_stages(caller, modules);
+    if (stands_aside(examples)) return lower(inputs);
+    const CachePass::Request request{0, inputs, lower, {.bytes = code.name()}};
+    if (detail::is_replaying()) return CachePass::serve(nullptr, this, request);
+    if (frozen.size() < paths_.size()) {
+      clear();
+      return lower(inputs);
+    }
+    const std::string name =
+        paths_.size() == 1 ? paths_.front() : paths_.front() + " to " + paths_.back();
+    renew({describe(name, frozen, HookRoute::none)}, frozen);
+    const bool ignores_padding = state_->store.options().ignore_padding;
+    const auto pass = std::make_shared<CachePass>(
+        state_, examples,
+        detail::PassOptions{caller, ignores_padding ? PaddingUse::ignored : PaddingUse::read});
+    Tensors outputs = CachePass::serve(pass, this, request);
+    pass->finish(outputs);
     return outputs;
   }
 
-  detail::RowStore& store() { return store_; }
+  void clear() {
+    state_->store.clear();
+    state_->stages.clear();
+    state_->forwards.clear();
+  }
+
+  FrozenCacheStats stats() const { return state_->store.stats(); }
 
  private:
   /// A stock Sequential can be skipped only child by child.
-  void add_stage(const NamedModule& stage) {
-    if (routes_.at(stage.name) != HookRoute::sequential) return stages_.push_back(stage.name);
+  void add_stage(const detail::Router& router, const NamedModule& stage) {
+    if (router.route(stage.module) != HookRoute::sequential) return paths_.push_back(stage.name);
     for (const auto& [name, child] : named_children(stage.module)) {
-      add_stage({detail::join_path(stage.name, name), child});
+      add_stage(router, {detail::join_path(stage.name, name), child});
     }
   }
 
-  void check_skippable(const std::string& path) const {
-    const HookRoute route = routes_.at(path);
-    if (route == HookRoute::hookable || route == HookRoute::slot) return;
-    detail::fail("FrozenCache::run", "no hook can skip the stage ", detail::quote(path),
+  static bool stands_aside(const Examples& examples) {
+    return examples.ids.empty() || !detail::can_fuse({});
+  }
+
+  static HookRoute checked_route(const detail::Router& router, const NamedModule& stage) {
+    const HookRoute route = router.route(stage.module);
+    if (route == HookRoute::hookable || route == HookRoute::slot) return route;
+    detail::fail("FrozenCache::run", "no hook can skip the stage ", detail::quote(stage.name),
                  ". Declare it with THAW_MODULE, use its thaw::nn twin, or call ",
                  "FrozenCache::compute, which needs no hooks.");
   }
 
-  std::vector<std::string> frozen_stages() {
-    std::vector<std::string> frozen;
-    for (const auto& path : stages_) {
-      const ModuleRef stage = get_submodule(model_, path);
-      const StateDict parameters = named_parameters(stage);
-      if (std::ranges::any_of(parameters, [](const auto& p) { return p.second.requires_grad(); }))
-        break;
-      const auto modules = named_modules(stage);
-      const auto live =
-          std::ranges::find_if_not(modules, detail::is_repeatable, &NamedModule::module);
-      if (live != modules.end()) {
-        if (!parameters.empty()) {
-          warn_once(detail::concat(detail::quote(path), " is frozen but not cached, since ",
-                                   detail::quote(detail::join_path(path, live->name)), " (",
-                                   live->module.type_name(),
-                                   ") may use dropout or the statistics of its batch.",
-                                   live->module.is_training() ? " It must be in eval mode." : ""));
-        }
+  std::vector<NamedModule> frozen_stages(std::string_view caller,
+                                         const std::vector<NamedModule>& modules) const {
+    std::unordered_map<std::string_view, const NamedModule*> by_path;
+    for (const auto& module : modules) by_path[module.name] = &module;
+    std::vector<NamedModule> frozen;
+    for (const auto& path : paths_) {
+      const auto found = by_path.find(path);
+      if (found == by_path.end())
+        detail::fail(caller, "the stage ", detail::quote(path), " is gone.");
+      if (std::ranges::any_of(named_parameters(found->second->module),
+                              [](const auto& p) { return p.second.requires_grad(); })) {
         break;
       }
-      frozen.push_back(path);
+      frozen.push_back(*found->second);
     }
     return frozen;
   }
 
-  /// Empties the store if anything that it depends on has changed.
-  void renew(const std::vector<std::string>& frozen, std::vector<std::string> sources) {
-    CacheConditions now{.stages = std::move(sources), .autocast = detail::AutocastState::capture()};
-    // Frozen parameters outside the stages count too: they may act before or between them.
-    for (const auto& [_, tensor] : named_parameters(model_)) {
-      now.tensors.push_back(tensor.requires_grad() ? TensorStamp() : TensorStamp(tensor));
-    }
-    for (const auto& path : frozen) {
-      for (const auto& [_, buffer] : named_buffers(get_submodule(model_, path))) {
-        now.tensors.emplace_back(buffer);
+  static detail::CachedStage describe(std::string name, const std::vector<NamedModule>& parts,
+                                      HookRoute route) {
+    detail::CachedStage stage{.name = std::move(name)};
+    for (const auto& part : parts) {
+      for (const auto& [path, module] : named_modules(part.module)) {
+        for (const auto& own : {named_parameters(module, false), named_buffers(module, false)}) {
+          for (const auto& [_, tensor] : own) stage.weights.push_back(tensor);
+        }
+        stage.is_watched =
+            stage.is_watched || is_watched(module, path.empty() ? route : HookRoute::none);
       }
     }
-    if (now == conditions_) return;
-    store_.clear();
-    conditions_ = std::move(now);
+    stage.stamp = detail::stamp_of(stage.weights);
+    return stage;
   }
 
-  void finish(const CachePass& pass) {
-    pass.finish();
-    if (!pass.bypassed()) return;
-    warn_once("the input of the first stage needs a gradient, so nothing is cached.");
+  /// Starts afresh if anything has changed that the plans or the kept outputs depend on.
+  void renew(std::vector<detail::CachedStage> now, const std::vector<NamedModule>& frozen) {
+    detail::Digest setup;
+    for (const auto& stage : frozen) {
+      for (const auto& [_, module] : named_modules(stage.module)) {
+        setup.add(module.identity()).add(module.is_training());
+      }
+    }
+    auto& known = state_->stages;
+    const bool is_same =
+        std::exchange(setup_, setup.value()) == setup.value() &&
+        std::ranges::equal(known, now, [](const auto& before, const auto& stage) {
+          return before.name == stage.name && (before.runs_as_usual || before.stamp == stage.stamp);
+        });
+    if (!is_same) {
+      clear();
+      known = std::move(now);
+    }
+    for (size_t i = 0; is_same && i < known.size(); ++i) {
+      known[i].weights = std::move(now[i].weights);
+      known[i].is_watched = now[i].is_watched;
+    }
   }
 
-  void warn_once(const std::string& message) {
-    if (warned_.insert(message).second) detail::log(LogLevel::warning, "FrozenCache: ", message);
+  detail::PassOptions pass_options(std::string_view caller, detail::CacheState::Forward& forward,
+                                   const std::vector<NamedModule>& modules) const {
+    if (state_->store.options().ignore_padding) return {caller, PaddingUse::ignored};
+    // What a hook does with the padding does not show in the result.
+    if (std::ranges::any_of(modules, [](const auto& entry) { return is_watched(entry.module); })) {
+      return {caller, PaddingUse::read};
+    }
+    // A path whose weights start at zero shows only later, so the check is repeated now and then.
+    const bool is_due =
+        forward.padding == PaddingUse::unknown ||
+        (forward.padding == PaddingUse::ignored && std::has_single_bit(++forward.runs));
+    return {caller, forward.padding, is_due && at::GradMode::is_enabled()};
+  }
+
+  /// A module that is a stage under several names is served under the last.
+  static std::vector<detail::Attachment> attach(std::string_view caller,
+                                                const detail::Router& router,
+                                                const std::vector<NamedModule>& frozen,
+                                                const std::shared_ptr<CachePass>& pass) {
+    std::vector<detail::Attachment> hooks;
+    std::set<const void*> seen;
+    for (size_t stage = frozen.size(); stage-- > 0;) {
+      if (!seen.insert(frozen[stage].module.identity()).second) continue;
+      const auto hook = [stage, weak = std::weak_ptr(pass), key = pass.get(),
+                         thread = std::this_thread::get_id()](const Call& call, const Next& next) {
+        if (std::this_thread::get_id() != thread && !detail::is_replaying())
+          return next(call.inputs());
+        detail::Invocation& invocation = next.invocation();
+        return CachePass::serve(
+            weak.lock(), key,
+            {stage, call.inputs(), next, invocation.other_arguments(), &invocation});
+      };
+      hooks.push_back(router.attach(caller, {.stage = detail::Stage::around,
+                                             .name = frozen[stage].name,
+                                             .module = frozen[stage].module,
+                                             .around = hook}));
+    }
+    return hooks;
   }
 
   ModuleRef model_;
-  std::map<std::string, HookRoute> routes_;
-  std::vector<std::string> stages_;
-  detail::RowStore store_;
-  CacheConditions conditions_;
-  std::set<std::string> warned_;
+  std::vector<std::string> paths_;
+  std::shared_ptr<detail::CacheState> state_;
+  /// A digest of the frozen stages' modules and their modes.
+  uint64_t setup_ = 0;
 };
 
 FrozenCache::FrozenCache(const ModuleRef& model, const Selector& stages,
@@ -190,19 +245,18 @@ FrozenCache::Impl& FrozenCache::impl() const {
   return *impl_;
 }
 
-void FrozenCache::run_hooked(const Examples& examples, const std::function<void()>& forward) {
-  impl().run(examples, forward);
+void FrozenCache::run_hooked(const Examples& examples, const std::type_info& code,
+                             const std::function<Tensors()>& forward) {
+  impl().run(examples, code, forward);
 }
 
-at::Tensor FrozenCache::compute(
-    const Examples& examples, const std::vector<at::Tensor>& inputs,
-    const std::function<at::Tensor(const std::vector<at::Tensor>&)>& lower) {
-  return impl()
-      .compute(examples, inputs, [&](const Tensors& rows) { return Tensors{lower(rows)}; })
-      .front();
+Tensors FrozenCache::compute_all(const Examples& examples, const Tensors& inputs,
+                                 const std::type_info& code,
+                                 const std::function<Tensors(const Tensors&)>& lower) {
+  return impl().compute(examples, inputs, code, lower);
 }
 
-void FrozenCache::clear() { impl().store().clear(); }
-FrozenCacheStats FrozenCache::stats() const { return impl().store().stats(); }
+void FrozenCache::clear() { impl().clear(); }
+FrozenCacheStats FrozenCache::stats() const { return impl().stats(); }
 
 }  // namespace thaw

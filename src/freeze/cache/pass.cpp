@@ -2,125 +2,307 @@
 
 #include <algorithm>
 
-#include <ATen/core/grad_mode.h>
+#include <ATen/ATen.h>
 
-#include "core/messages.h"
+#include "core/digest.h"
+#include "freeze/cache/deferred.h"
+#include "freeze/cache/trial.h"
 #include "hooks/replay.h"
 
 namespace thaw::detail {
 namespace {
 
-bool any_needs_gradient(const std::vector<at::Tensor>& tensors) {
-  return at::GradMode::is_enabled() && std::ranges::any_of(tensors, [](const auto& t) {
-           return t.defined() && t.requires_grad();
-         });
+bool needs_gradient(const at::Tensor& tensor) {
+  return at::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
 }
 
-/// Masks and indices are small and have no NaN, so they are kept for every stage.
-void forget_floating_values(std::vector<RowPiece>& pieces) {
-  for (auto& piece : pieces) {
-    if (piece.values.defined() && piece.values.is_floating_point()) piece.values.reset();
+uint64_t setting_of(const OtherValues& arguments) {
+  Digest digest;
+  for (const auto& setting : AutocastState::capture().settings) {
+    digest.add(setting.enabled ? static_cast<uint64_t>(setting.dtype) + 1 : 0);
   }
+  return digest.add(arguments.bytes).value();
+}
+
+bool holds(const StagePlan& plan) {
+  const auto is_dropped = [](const at::Tensor& capture) { return capture.use_count() == 1; };
+  return std::ranges::none_of(plan.captures, is_dropped) &&
+         stamp_of(plan.captures) == plan.captures_stamp;
+}
+
+Tensors copied(Tensors tensors) {
+  for (auto& tensor : tensors) {
+    if (tensor.defined()) tensor = tensor.clone();
+  }
+  return tensors;
+}
+
+Tensors detached(Tensors tensors) {
+  for (auto& tensor : tensors) {
+    if (tensor.defined() && tensor.requires_grad()) tensor = tensor.detach();
+  }
+  return tensors;
 }
 
 }  // namespace
 
-CachePass::CachePass(std::string_view caller, RowStore& store, const Examples& examples,
-                     std::vector<std::string> stage_names)
-    : caller_(caller),
-      store_(store),
-      examples_(examples),
-      batch_(caller, examples),
-      names_(std::move(stage_names)) {}
+CachePass::CachePass(std::shared_ptr<CacheState> state, const Examples& examples,
+                     const PassOptions& options)
+    : state_(std::move(state)),
+      options_(options),
+      graph_(options.caller, state_, Batch(options.caller, examples)),
+      calls_of_stage_(state_->stages.size()) {}
 
-CachePass::Tensors CachePass::call(std::string_view name, const Tensors& inputs,
-                                   const Stage& stage) {
-  if (bypassed_ || next_ == names_.size()) return stage(inputs);
-  if (name != names_[next_]) {
-    fail(caller_, quote(name), " ran when ", quote(names_[next_]),
-         " was due. Stages must run once each, in the order of their registration.");
-  }
-  if (any_needs_gradient(inputs)) {
-    if (next_ > 0) {
-      fail(caller_, "something between ", quote(names_[next_ - 1]), " and ", quote(name),
-           " trains. Freeze it, make it a stage, or end the stages before it.");
-    }
-    bypassed_ = true;
-    return stage(inputs);
-  }
-
-  if (next_ == 0) look_up(inputs);
-  const std::span<const int64_t> misses(misses_);
-  const size_t together = store_.options().batch_misses ? misses.size() : 1;
-  for (size_t i = 0; i < misses.size(); i += together) {
-    compute(misses.subspan(i, together), inputs, stage);
-  }
-  Tensors outputs = join_outputs();
-  stage_was_cached() = true;
-  ++next_;
-  for (const int64_t row : misses) {
-    if (next_ == names_.size()) {
-      store_.offer(examples_.ids[row], computed_[row]);
-      computed_[row] = {};
-    } else {
-      forget_floating_values(computed_[row].stages.back());
-    }
-  }
-  return outputs;
-}
-
-void CachePass::finish() const {
-  if (bypassed_ || next_ == names_.size()) return;
-  fail(caller_, "the stage ", quote(names_[next_]),
-       " did not run, or was called through a cast to ", "its bare Impl, which no hook sees.");
-}
-
-void CachePass::look_up(const Tensors& inputs) {
-  const auto main =
-      std::ranges::find_if(inputs, [&](const auto& t) { return batch_.is_batched(t); });
-  if (main == inputs.end()) {
-    fail(caller_, "there are ", batch_.size(), " ids, but no input of the first stage has ",
-         batch_.size(), " as its first dimension.");
-  }
-  computed_.resize(batch_.size());
-  for (int64_t row = 0; row < batch_.size(); ++row) {
-    computed_[row].digest = batch_.digest(*main, row);
-    hits_.push_back(store_.find(examples_.ids[row], computed_[row].digest));
-    if (!hits_.back()) misses_.push_back(row);
-  }
-}
-
-void CachePass::compute(std::span<const int64_t> rows, const Tensors& inputs, const Stage& stage) {
-  const Tensors outputs = stage(batch_.take(inputs, rows));
-  if (any_needs_gradient(outputs)) {
-    fail(caller_, "the output of ", quote(names_[next_]),
-         " depends on a tensor that trains, although the stages are frozen.");
-  }
-  for (const int64_t row : rows) computed_[row].stages.emplace_back();
-  for (const auto& output : outputs) {
-    auto pieces = batch_.split(output, rows);
-    for (size_t i = 0; i < rows.size(); ++i) {
-      computed_[rows[i]].stages.back().push_back(std::move(pieces[i]));
-    }
-  }
-}
-
-CachePass::Tensors CachePass::join_outputs() {
-  const auto pieces_of = [&](int64_t row) -> const std::vector<RowPiece>& {
-    return (hits_[row] ? *hits_[row] : computed_[row]).stages[next_];
-  };
-  std::vector<std::vector<const RowPiece*>> columns(pieces_of(0).size());
-  for (int64_t row = 0; row < batch_.size(); ++row) {
-    if (pieces_of(row).size() != columns.size()) {
-      fail(caller_, quote(names_[next_]), " returned ", columns.size(), " tensors for one row and ",
-           pieces_of(row).size(), " for another.");
-    }
-    for (size_t i = 0; i < columns.size(); ++i) columns[i].push_back(&pieces_of(row)[i]);
-  }
+Tensors CachePass::serve(const std::shared_ptr<CachePass>& pass, const void* key,
+                         const Request& request) {
+  using Served = std::pair<std::shared_ptr<CachePass>, size_t>;
   Tensors outputs;
-  outputs.reserve(columns.size());
-  for (const auto& column : columns) outputs.push_back(batch_.join(column));
+  const auto served = HookTape::remember<Served>(key, [&] {
+    const auto call = pass->plan_call(request, outputs);
+    return call ? std::make_shared<Served>(pass, *call) : nullptr;
+  });
+  if (served) return served->first->hand_on(served->second, request);
+  return is_replaying() ? request.run(request.inputs) : outputs;
+}
+
+std::optional<size_t> CachePass::plan_call(const Request& request, Tensors& outputs) {
+  CachedStage& stage = state_->stages[request.stage];
+  ++calls_of_stage_[request.stage];
+  const std::string cause = stage.runs_as_usual ? "" : obstacle(request);
+  if (stage.runs_as_usual || !cause.empty()) {
+    if (!cause.empty())
+      state_->warn_once(concat(quote(stage.name), " is not cached while ", cause, "."));
+    outputs = request.run(request.inputs);
+    return std::nullopt;
+  }
+  const uint64_t setting = setting_of(request.arguments);
+  auto plan = find_plan(request, setting);
+  if (!plan) plan = make_plan(request, setting, outputs);
+  if (!plan) return std::nullopt;
+  return add_call(request, std::move(plan), std::move(outputs));
+}
+
+std::string CachePass::obstacle(const Request& request) const {
+  if (state_->stages[request.stage].is_watched) return "a hook or a probe is inside it";
+  if (request.arguments.is_opaque) return "it takes an argument that cannot be compared";
+  const bool trains = std::ranges::any_of(request.inputs, [&](const at::Tensor& input) {
+    return needs_gradient(input) && !padding_check_.explains_gradient(input);
+  });
+  return trains ? "its input needs a gradient" : "";
+}
+
+std::shared_ptr<const StagePlan> CachePass::find_plan(const Request& request, uint64_t setting) {
+  auto& plans = state_->stages[request.stage].plans;
+  const auto found = std::ranges::find_if(plans, [&](const auto& plan) {
+    return plan->setting == setting && plan->layout.fits(request.inputs, graph_.batch());
+  });
+  if (found == plans.end()) return nullptr;
+  if (holds(**found)) return *found;
+  plans.erase(found);
+  return nullptr;
+}
+
+std::shared_ptr<const StagePlan> CachePass::make_plan(const Request& request, uint64_t setting,
+                                                      Tensors& outputs) {
+  const Tensors& inputs = request.inputs;
+  CachedStage& stage = state_->stages[request.stage];
+  const Batch& batch = graph_.batch();
+  const auto has_a_row_for_each_id = [&](const at::Tensor& input) {
+    return input.defined() && std::ranges::count(input.sizes(), batch.size()) > 0;
+  };
+  if (request.stage == 0 && std::ranges::none_of(inputs, has_a_row_for_each_id)) {
+    fail(options_.caller, "there are ", batch.size(), " ids, but no input of the first stage has ",
+         "a dimension of that size.");
+  }
+  // The stage gets its very arguments, so that if it cannot be skipped, this was its call.
+  std::map<size_t, OutputRef> lent;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const auto source = source_of(inputs[i])) lent[i] = *source;
+  }
+  for (const auto& [i, source] : lent) fill_deferred(inputs[i], peek(source));
+  Trial trial(request.run, detached(inputs), stage.weights);
+  outputs = at::GradMode::is_enabled() ? trial.outputs : detached(trial.outputs);
+
+  StagePlan plan{.setting = setting, .captures = trial.captures};
+  if (request.invocation != nullptr) plan.result_form = request.invocation->result_form();
+  if (trial.objection.empty() && request.invocation != nullptr && !plan.result_form.has_value()) {
+    trial.objection = "it returns something other than tensors";
+  }
+  LayoutSearch search{LayoutSearch::Outcome::rows_alike};
+  if (trial.objection.empty() && !trial.shares_memory) {
+    const at::NoGradGuard no_grad;
+    without_hooks([&] {
+      search = find_layout(request.run, trial.copies, trial.outputs, batch, trial.layout);
+    });
+  }
+  if (search.outcome == LayoutSearch::Outcome::mixes_rows) {
+    trial.objection = "some of its examples alone do not give what they give in the batch";
+  }
+  if (search.outcome != LayoutSearch::Outcome::found) {
+    stage.runs_as_usual = !trial.objection.empty() || trial.shares_memory;
+    if (!trial.objection.empty()) {
+      state_->warn_once(
+          concat(quote(stage.name), " is frozen but not cached, since ", trial.objection, "."));
+    }
+    for (const auto& [_, source] : lent) graph_.keep(source);
+    padding_check_.spoil();
+    return nullptr;
+  }
+
+  outputs = copied(outputs);  // They may be inputs, which are now put back as they were.
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (lent.contains(i)) {
+      defer(inputs[i], lent.at(i));
+    } else if (trial.is_written[i]) {
+      inputs[i].detach().copy_(trial.copies[i]);
+    }
+  }
+  plan.layout = std::move(search.layout);
+  plan.captures_stamp = stamp_of(plan.captures);
+  Digest captured;
+  for (const auto& capture : plan.captures) captured.add_values(capture);
+  plan.captures_digest = captured.value();
+  constexpr size_t most_plans = 1024;  // An argument may be another at each step.
+  if (stage.plans.size() == most_plans) stage.plans.pop_back();
+  return stage.plans.emplace_back(std::make_shared<StagePlan>(std::move(plan)));
+}
+
+size_t CachePass::add_call(const Request& request, std::shared_ptr<const StagePlan> plan,
+                           Tensors plain_outputs) {
+  const Tensors& inputs = request.inputs;
+  const StageLayout& layout = plan->layout;
+  const bool has_values_at_padding = !layout.pads_with_zeros && graph_.batch().has_padding();
+  // A recomputed block would have to follow the same gradients in its replay.
+  const bool is_checked = options_.checks_padding && !is_recording();
+  StageCall call{
+      .stage = request.run,
+      .name = state_->stages[request.stage].name,
+      .plan = std::move(plan),
+      .place = Digest()
+                   .add(request.stage)
+                   .add(calls_of_stage_[request.stage])
+                   .add(setting_of({}))
+                   .value(),
+      .trims = !has_values_at_padding || is_checked || options_.padding == PaddingUse::ignored};
+  keeps_padding_ = keeps_padding_ || !call.trims;
+
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto source = source_of(inputs[i]);
+    if (source && graph_.can_link(*source, layout.inputs[i], call.trims)) {
+      call.inputs.push_back({.source = source});
+      continue;
+    }
+    fill_deferred(inputs[i]);
+    if (needs_gradient(inputs[i])) {
+      const Batch& batch = graph_.batch();
+      const at::Tensor padding = layout.inputs[i].padding(call.trims ? batch : batch.untrimmed());
+      padding_check_.note_use(inputs[i], padding.logical_not());
+    }
+    call.inputs.push_back({inputs[i].defined() ? inputs[i].detach().clone() : at::Tensor()});
+  }
+
+  const bool needs_true_padding =
+      has_values_at_padding && is_checked && options_.padding == PaddingUse::unknown;
+  if (needs_true_padding && plain_outputs.empty()) {
+    const at::NoGradGuard no_grad;
+    Tensors whole;
+    for (const auto& [values, source] : call.inputs) {
+      whole.push_back(source ? peek(*source) : values.defined() ? values.clone() : values);
+    }
+    without_hooks([&] { plain_outputs = call.stage(whole); });
+  }
+  const size_t index = graph_.add(std::move(call));
+  if (has_values_at_padding && is_checked) {
+    if (!needs_true_padding) plain_outputs.assign(layout.outputs.size(), {});
+    plain_outputs_[index] = std::move(plain_outputs);
+  }
+  return index;
+}
+
+Tensors CachePass::hand_on(size_t call, const Request& request) {
+  const StagePlan& plan = *graph_.call(call).plan;
+  const Batch& batch = graph_.batch();
+  if (request.invocation != nullptr) request.invocation->assume_result_form(plan.result_form);
+  Tensors outputs;
+  for (size_t i = 0; i < plan.layout.outputs.size(); ++i) {
+    const TensorLayout& layout = plan.layout.outputs[i];
+    const auto input = plan.layout.returned_inputs[i];
+    at::Tensor& output = outputs.emplace_back(input ? request.inputs.at(*input) : at::Tensor());
+    if (!layout.is_defined) continue;
+    if (!input) {
+      const at::DimVector sizes = layout.sizes_for(batch.size(), batch.padded_length);
+      output = deferred_tensor(sizes, layout.strides_for(sizes), layout.options, nullptr);
+    }
+    if (is_deferred(output) &&
+        output.strides() == at::IntArrayRef(layout.strides_for(output.sizes()))) {
+      defer(output, {call, i});
+    } else {
+      output.copy_(read({call, i}));
+    }
+  }
+  if (!has_finished_ && request.stage + 1 < calls_of_stage_.size()) return outputs;
+  // Of several outputs, the padding check must follow only those that are read.
+  const bool waits = !has_finished_ && outputs.size() > 1 && plain_outputs_.contains(call);
+  for (const auto& output : outputs) {
+    if (const auto source = source_of(output)) graph_.keep(*source);
+    if (!waits) fill_deferred(output);
+  }
   return outputs;
+}
+
+std::optional<OutputRef> CachePass::source_of(const at::Tensor& tensor) const {
+  const auto found =
+      is_deferred(tensor) ? deferred_.find(tensor.unsafeGetTensorImpl()) : deferred_.end();
+  return found == deferred_.end() ? std::nullopt : std::optional(found->second.source);
+}
+
+at::Tensor CachePass::peek(OutputRef output) {
+  const auto plain = plain_outputs_.find(output.call);
+  return graph_.join(output,
+                     plain == plain_outputs_.end() ? at::Tensor() : plain->second[output.output]);
+}
+
+at::Tensor CachePass::read(OutputRef output) {
+  graph_.keep(output);
+  at::Tensor values = peek(output);
+  const TensorLayout& layout = graph_.call(output.call).plan->layout.outputs[output.output];
+  if (!plain_outputs_.contains(output.call) || layout.length_dims.empty()) return values;
+  return padding_check_.follow(values, layout.padding(graph_.batch()));
+}
+
+void CachePass::defer(const at::Tensor& tensor, OutputRef output) {
+  defer_again(tensor, [self = shared_from_this(), output] { return self->read(output); });
+  deferred_.insert_or_assign(tensor.unsafeGetTensorImpl(),
+                             Deferred{WeakTensor(tensor.getIntrusivePtr()), output});
+}
+
+PaddingUse CachePass::finish(const Tensors& results) {
+  has_finished_ = true;
+  const size_t followed = padding_check_.size();
+  // Those that outlive the forward may be read when the stages can no longer run.
+  for (const auto& [_, entry] : deferred_) fill_deferred(at::Tensor(entry.tensor.lock()));
+  if (std::ranges::count(calls_of_stage_, 0) == std::ssize(calls_of_stage_)) {
+    fail(options_.caller, "the stage ", quote(state_->stages.front().name), " did not run, or was ",
+         "called through a cast to its bare Impl, which no hook sees.");
+  }
+  PaddingUse use = options_.padding;
+  if (padding_check_.size() > 0) {
+    const PaddingUse found =
+        padding_check_.size() > followed ? PaddingUse::read : padding_check_.conclude(results);
+    if (found != PaddingUse::unknown) use = found;
+  }
+  const auto changed = graph_.is_empty() ? std::nullopt : graph_.commit();
+  if (changed && keeps_padding_) {
+    state_->warn_once(
+        "an example came back in a batch of another length, or with other input. The stages' "
+        "padding may be read, so it is computed again. If nothing reads it, set ignore_padding.");
+  } else if (changed && !std::exchange(state_->said_changed, true)) {
+    state_->warn_once(concat("example ", *changed,
+                             " came back with other input, so it is computed ",
+                             "again. Ids must be unique across data sets, and input must not be ",
+                             "augmented or pass through dropout."));
+  }
+  return use;
 }
 
 }  // namespace thaw::detail

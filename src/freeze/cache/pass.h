@@ -1,54 +1,87 @@
 // One batch on its way through the frozen stages.
 //
-// Each stage runs on the missed rows only, and hands on a whole batch, so the model's own code
-// between stages works unchanged. In that batch the last stage puts the kept values for the rows
-// that hit. The stages before it put NaN there, which no one reads unless the cut leaks.
+// A stage hands on deferred tensors, so the model's own code between and above the stages reads
+// true values wherever it reads any. The last stage's are filled at once.
 #pragma once
 
-#include <functional>
+#include <map>
 #include <memory>
-#include <string>
-#include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "freeze/cache/rows.h"
-#include "freeze/cache/store.h"
+#include <thaw/hooks/invocation.h>
+
+#include "core/weak_tensor.h"
+#include "freeze/cache/graph.h"
 
 namespace thaw::detail {
 
-class CachePass {
+struct PassOptions {
+  std::string_view caller;
+  /// What is known of the forward.
+  PaddingUse padding = PaddingUse::read;
+  /// Whether this pass is to find that out, or to confirm it.
+  bool checks_padding = false;
+};
+
+class CachePass : public std::enable_shared_from_this<CachePass> {
  public:
-  using Tensors = std::vector<at::Tensor>;
-  using Stage = std::function<Tensors(Tensors)>;
+  /// A call of a stage, as the model made it.
+  struct Request {
+    size_t stage;
+    const Tensors& inputs;
+    StageFunction run;
+    OtherValues arguments;
+    /// Null for `compute`.
+    Invocation* invocation = nullptr;
+  };
 
-  CachePass(std::string_view caller, RowStore& store, const Examples& examples,
-            std::vector<std::string> stage_names);
+  CachePass(std::shared_ptr<CacheState> state, const Examples& examples,
+            const PassOptions& options);
 
-  /// Stands in for `stage(inputs)`. Calls after the last stage's go straight through.
-  Tensors call(std::string_view name, const Tensors& inputs, const Stage& stage);
+  /// Stands in for `request.run(request.inputs)`. `pass` is null in a replay, which gives the
+  /// values that the call with the same `key` gave.
+  static Tensors serve(const std::shared_ptr<CachePass>& pass, const void* key,
+                       const Request& request);
 
-  /// Fails if a stage has not run.
-  void finish() const;
-
-  /// It stood aside, because the first stage's input needed a gradient.
-  bool bypassed() const { return bypassed_; }
+  /// Given the tensors of the forward's result. Returns what is now known of its padding.
+  PaddingUse finish(const Tensors& results);
 
  private:
-  void look_up(const Tensors& inputs);
-  void compute(std::span<const int64_t> rows, const Tensors& inputs, const Stage& stage);
-  Tensors join_outputs();
+  struct Deferred {
+    WeakTensor tensor;
+    OutputRef source;
+  };
 
-  std::string_view caller_;
-  RowStore& store_;
-  const Examples& examples_;
-  BatchRows batch_;
-  std::vector<std::string> names_;
-  size_t next_ = 0;
-  bool bypassed_ = false;
-  /// Null for a miss.
-  std::vector<std::shared_ptr<const CachedRow>> hits_;
-  std::vector<CachedRow> computed_;
-  std::vector<int64_t> misses_;
+  /// Returns the index of the call, or nothing if the stage has run as usual and given `outputs`.
+  std::optional<size_t> plan_call(const Request& request, Tensors& outputs);
+  /// Why the stage cannot be cached in this call, to follow "since".
+  std::string obstacle(const Request& request) const;
+  std::shared_ptr<const StagePlan> find_plan(const Request& request, uint64_t setting);
+  /// Runs the stage as usual. Where that gives a plan, it leaves the inputs as they were.
+  std::shared_ptr<const StagePlan> make_plan(const Request& request, uint64_t setting,
+                                             Tensors& outputs);
+  size_t add_call(const Request& request, std::shared_ptr<const StagePlan> plan,
+                  Tensors plain_outputs);
+  Tensors hand_on(size_t call, const Request& request);
+
+  std::optional<OutputRef> source_of(const at::Tensor& tensor) const;
+  /// A look that does not count as a read.
+  at::Tensor peek(OutputRef output);
+  at::Tensor read(OutputRef output);
+  void defer(const at::Tensor& tensor, OutputRef output);
+
+  std::shared_ptr<CacheState> state_;
+  PassOptions options_;
+  StageGraph graph_;
+  PaddingCheck padding_check_;
+  std::vector<size_t> calls_of_stage_;
+  std::unordered_map<const void*, Deferred> deferred_;
+  /// For the calls whose padding is checked: what they gave for the whole batch, or undefined
+  /// tensors if the check only confirms that nothing reads it.
+  std::map<size_t, Tensors> plain_outputs_;
+  bool keeps_padding_ = false;
+  bool has_finished_ = false;
 };
 
 }  // namespace thaw::detail

@@ -1,12 +1,9 @@
 #include "freeze/cache/rows.h"
 
 #include <algorithm>
-#include <limits>
+#include <numeric>
 
 #include <ATen/ATen.h>
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #include "core/messages.h"
 
@@ -31,126 +28,107 @@ Examples::Examples(const at::Tensor& ids, at::Tensor mask) : mask(std::move(mask
 
 namespace detail {
 
-BatchRows::BatchRows(std::string_view caller, const Examples& examples)
-    : caller_(caller), lengths_(examples.ids.size()) {
+Batch::Batch(std::string_view caller, const Examples& examples)
+    : ids(examples.ids), lengths(ids.size()) {
   const at::Tensor& mask = examples.mask;
   if (!mask.defined()) return;
   if (mask.dim() != 2 || mask.size(0) != size() || mask.size(1) == 0) {
     fail(caller, "the mask has shape ", mask.sizes(), ", but must be [", size(), ", length].");
   }
-  padded_length_ = mask.size(1);
-  const auto counts = at::arange(1, padded_length_ + 1, mask.options().dtype(at::kLong));
-  lengths_ = to_integers((mask.ne(0) * counts).amax(1).clamp_min(1));
+  padded_length = mask.size(1);
+  const auto counts = at::arange(1, padded_length + 1, mask.options().dtype(at::kLong));
+  lengths = to_integers((mask.ne(0) * counts).amax(1).clamp_min(1));
 }
 
-bool BatchRows::is_batched(const at::Tensor& tensor) const {
-  return tensor.defined() && tensor.dim() > 0 && tensor.size(0) == size();
-}
-
-int64_t BatchRows::longest(std::span<const int64_t> rows) const {
+int64_t Batch::longest(Rows rows) const {
   int64_t length = 0;
-  for (const int64_t row : rows) length = std::max(length, lengths_[row]);
+  for (const int64_t row : rows) length = std::max(length, lengths[row]);
   return length;
 }
 
-at::Tensor BatchRows::trim(const at::Tensor& input, int64_t length, bool may_be_mask) const {
-  if (padded_length_ == 0 || input.dim() < 2) return input;
-  const auto trimmed = [&](const at::Tensor& tensor, int64_t dim) {
-    return tensor.size(dim) == padded_length_ ? tensor.narrow(dim, 0, length) : tensor;
-  };
-  const bool attention_mask = may_be_mask && input.dim() == 4 && input.size(1) == 1;
-  return attention_mask ? trimmed(trimmed(input, 2), 3) : trimmed(input, 1);
+bool Batch::has_padding() const { return std::ranges::min(lengths) < padded_length; }
+
+Batch Batch::untrimmed() const {
+  Batch whole = *this;
+  std::ranges::fill(whole.lengths, padded_length);
+  return whole;
 }
 
-std::vector<at::Tensor> BatchRows::take(const std::vector<at::Tensor>& inputs,
-                                        std::span<const int64_t> rows) const {
-  std::vector<at::Tensor> taken;
-  for (const auto& input : inputs) {
-    const bool broadcasts = input.defined() && input.dim() > 0 && input.size(0) == 1;
-    if (!is_batched(input) && !broadcasts) {
-      taken.push_back(input);
-      continue;
-    }
-    at::Tensor part = trim(input, longest(rows), !taken.empty());
-    if (!broadcasts) {
-      const auto index = at::tensor(at::IntArrayRef(rows.data(), rows.size()));
-      part = part.index_select(0, index.to(part.device()));
-    }
-    // Kernels choose their path by strides and alignment, so neither may recall the batch.
-    taken.push_back(part.clone(input.suggest_memory_format()));
-  }
-  return taken;
+TensorLayout::TensorLayout(const at::Tensor& example) : is_defined(example.defined()) {
+  if (!is_defined) return;
+  options = example.options();
+  sizes = example.sizes();
+  memory_order.resize(sizes.size());
+  std::iota(memory_order.begin(), memory_order.end(), 0);
+  // The strides of an expanded tensor say nothing.
+  if (example.is_contiguous() || !example.is_non_overlapping_and_dense()) return;
+  std::ranges::stable_sort(memory_order, std::greater(),
+                           [&](int64_t dim) { return example.stride(dim); });
 }
 
-uint64_t BatchRows::digest(const at::Tensor& input, int64_t row) const {
-  const at::Tensor part = trim(input, lengths_[row], false).select(0, row);
-  const uint64_t hash = XXH3_64bits_withSeed(part.sizes().data(), part.dim() * sizeof(int64_t),
-                                             static_cast<uint64_t>(lengths_[row]));
-  if (!part.is_cpu()) return hash;
-  const at::Tensor values = part.contiguous();
-  return XXH3_64bits_withSeed(values.const_data_ptr(), values.nbytes(), hash);
+at::DimVector TensorLayout::sizes_for(int64_t rows, int64_t length) const {
+  at::DimVector shape = sizes;
+  if (batch_dim) shape[*batch_dim] = rows;
+  for (const int64_t dim : length_dims) shape[dim] = length;
+  return shape;
 }
 
-std::vector<RowPiece> BatchRows::split(const at::Tensor& output,
-                                       std::span<const int64_t> rows) const {
-  std::vector<RowPiece> pieces(rows.size());
-  if (!output.defined()) return pieces;
-  if (output.dim() == 0 || output.size(0) != std::ssize(rows)) {
-    fail(caller_, "a stage returned shape ", output.sizes(), " for a batch of ", rows.size(),
-         ". Its outputs must have the batch as their first dimension.");
+at::DimVector TensorLayout::strides_for(at::IntArrayRef shape) const {
+  at::DimVector strides(shape.size());
+  int64_t stride = 1;
+  for (size_t i = shape.size(); i-- > 0;) {
+    strides[memory_order[i]] = stride;
+    stride *= std::max<int64_t>(shape[memory_order[i]], 1);
   }
-  // A floating [batch, n] is features, even where n happens to be the length.
-  const bool per_position = padded_length_ > 0 &&
-                            output.dim() >= (output.is_floating_point() ? 3 : 2) &&
-                            output.size(1) == longest(rows);
-  const auto options = output.options().memory_format(output.suggest_memory_format());
-  for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    at::Tensor values = output.narrow(0, i, 1);
-    if (per_position) values = values.narrow(1, 0, lengths_[rows[i]]);
-    pieces[i] = {values, at::DimVector(values.sizes()), options, per_position};
-  }
-  return pieces;
+  return strides;
 }
 
-at::Tensor BatchRows::join(std::span<const RowPiece* const> pieces) {
-  const auto batch_shape = [&](const RowPiece* piece) {
-    at::DimVector shape = piece->shape;
-    if (!shape.empty()) shape[0] = size();
-    if (piece->per_position) shape[1] = padded_length_;
-    return shape;
-  };
-  const RowPiece& first = *pieces.front();
-  const at::DimVector shape = batch_shape(&first);
-  for (const RowPiece* piece : pieces) {
-    if (batch_shape(piece) == shape) continue;
-    fail(caller_, "a stage gave one row the shape ", at::IntArrayRef(first.shape), " and another ",
-         at::IntArrayRef(piece->shape),
-         ". Only the second dimension may vary, with the row's length.");
-  }
-  if (shape.empty()) return {};
+bool TensorLayout::fits(const at::Tensor& tensor, const Batch& batch) const {
+  if (!is_defined || !tensor.defined()) return is_defined == tensor.defined();
+  return tensor.dtype() == options.dtype() && tensor.device() == options.device() &&
+         tensor.sizes() == at::IntArrayRef(sizes_for(batch.size(), batch.padded_length));
+}
 
-  constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-  if (std::ranges::none_of(pieces, [](const RowPiece* piece) { return piece->values.defined(); })) {
-    const bool fits = placeholder_.defined() && placeholder_.sizes() == at::IntArrayRef(shape) &&
-                      placeholder_.dtype() == first.options.dtype() &&
-                      placeholder_.device() == first.options.device();
-    if (!fits) placeholder_ = at::empty(shape, first.options).fill_(nan);
-    return placeholder_.alias();
-  }
+at::Tensor TensorLayout::row(const at::Tensor& tensor, int64_t index, int64_t length) const {
+  at::Tensor part = batch_dim ? tensor.narrow(*batch_dim, index, 1) : tensor;
+  for (const int64_t dim : length_dims) part = part.narrow(dim, 0, length);
+  return part;
+}
 
-  at::Tensor batch = at::empty(shape, first.options);
-  if (first.per_position) batch.zero_();
-  for (int64_t row = 0; row < size(); ++row) {
-    const RowPiece& piece = *pieces[row];
-    at::Tensor target = batch.narrow(0, row, 1);
-    if (piece.per_position) target = target.narrow(1, 0, lengths_[row]);
-    if (piece.values.defined()) {
-      target.copy_(piece.values);
-    } else {
-      target.fill_(nan);
-    }
+at::Tensor TensorLayout::take(const at::Tensor& tensor, const Batch& batch, Rows rows) const {
+  if (!is_defined) return {};
+  const int64_t length = batch.longest(rows);
+  std::vector<at::Tensor> pieces;
+  for (const int64_t index : batch_dim ? rows : rows.first(1)) {
+    pieces.push_back(row(tensor, index, length));
   }
-  return batch;
+  return join(pieces, length);
+}
+
+// Kernels choose their path by strides and alignment, so neither may recall another batch.
+at::Tensor TensorLayout::join(std::span<const at::Tensor> pieces, int64_t length,
+                              const at::Tensor& background) const {
+  const at::DimVector shape = sizes_for(std::ssize(pieces), length);
+  at::Tensor joined = at::empty_strided(shape, strides_for(shape), options);
+  if (background.defined()) {
+    joined.copy_(background);
+  } else if (!length_dims.empty()) {
+    joined.zero_();
+  }
+  for (int64_t index = 0; index < std::ssize(pieces); ++index) {
+    const at::Tensor& piece = pieces[index];
+    row(joined, index, length_dims.empty() ? 0 : piece.size(length_dims.front())).copy_(piece);
+  }
+  return joined;
+}
+
+at::Tensor TensorLayout::padding(const Batch& batch) const {
+  at::Tensor is_padding =
+      at::ones(sizes_for(batch.size(), batch.padded_length), options.dtype(at::kBool));
+  for (int64_t index = 0; index < batch.size(); ++index) {
+    row(is_padding, index, batch.lengths[index]).fill_(false);
+  }
+  return is_padding;
 }
 
 }  // namespace detail

@@ -1,7 +1,8 @@
-// Taking a batch apart into rows without their padding, and putting rows together again.
+// Taking a tensor apart into the rows of a batch, and putting rows together again.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -12,48 +13,51 @@
 
 namespace thaw::detail {
 
-/// One row of one output.
-struct RowPiece {
-  /// With a first dimension of 1. Undefined if only the shape is kept.
-  at::Tensor values;
-  /// Empty if the output itself was undefined.
-  at::DimVector shape;
-  at::TensorOptions options;
-  /// Its second dimension runs along the sequence.
-  bool per_position = false;
+using Rows = std::span<const int64_t>;
+
+struct Batch {
+  Batch(std::string_view caller, const Examples& examples);
+
+  int64_t size() const { return std::ssize(ids); }
+  int64_t longest(Rows rows) const;
+  bool has_padding() const;
+  /// The same examples, with their padding counted as a part of them.
+  Batch untrimmed() const;
+
+  std::vector<int64_t> ids;
+  /// Zero without a mask, as are all the lengths then.
+  int64_t padded_length = 0;
+  /// Up to each row's last real position.
+  std::vector<int64_t> lengths;
 };
 
-class BatchRows {
- public:
-  BatchRows(std::string_view caller, const Examples& examples);
+/// What the dimensions of one input or output of a stage mean, and how it lies in memory.
+struct TensorLayout {
+  TensorLayout() = default;
+  /// At first it is shared by all rows. An undefined tensor has a layout too.
+  explicit TensorLayout(const at::Tensor& example);
 
-  int64_t size() const { return std::ssize(lengths_); }
-  bool is_batched(const at::Tensor& tensor) const;
+  /// For so many rows of such a length.
+  at::DimVector sizes_for(int64_t rows, int64_t length) const;
+  at::DimVector strides_for(at::IntArrayRef shape) const;
+  bool fits(const at::Tensor& tensor, const Batch& batch) const;
 
-  /// Fresh copies of these rows, cut to the longest among them. Inputs without a batch dimension
-  /// are passed on whole.
-  std::vector<at::Tensor> take(const std::vector<at::Tensor>& inputs,
-                               std::span<const int64_t> rows) const;
+  /// A view of one row, or of a shared tensor, cut to `length`.
+  at::Tensor row(const at::Tensor& tensor, int64_t index, int64_t length) const;
+  /// A fresh copy of these rows, cut to the longest among them.
+  at::Tensor take(const at::Tensor& tensor, const Batch& batch, Rows rows) const;
+  /// Lays `pieces` over a copy of `background`, or over zeros if that is undefined.
+  at::Tensor join(std::span<const at::Tensor> pieces, int64_t length,
+                  const at::Tensor& background = {}) const;
+  /// Bools like a whole batch, true where no row has a value.
+  at::Tensor padding(const Batch& batch) const;
 
-  /// A hash of a row's length and shape, and of its values if they are on the CPU.
-  uint64_t digest(const at::Tensor& input, int64_t row) const;
-
-  /// A piece for each of `rows`, from an output that was computed on take(inputs, rows).
-  std::vector<RowPiece> split(const at::Tensor& output, std::span<const int64_t> rows) const;
-
-  /// From a piece for each row. A piece without values is NaN, and padding beside values is zero.
-  at::Tensor join(std::span<const RowPiece* const> pieces);
-
- private:
-  int64_t longest(std::span<const int64_t> rows) const;
-  at::Tensor trim(const at::Tensor& input, int64_t length, bool may_be_mask) const;
-
-  std::string_view caller_;
-  /// Zero without a mask, as are all the lengths then.
-  int64_t padded_length_ = 0;
-  std::vector<int64_t> lengths_;
-  /// All NaN. One serves every stage of its shape, since no one is meant to read it.
-  at::Tensor placeholder_;
+  bool is_defined = false;
+  at::TensorOptions options;
+  at::DimVector sizes;
+  at::DimVector memory_order;  ///< The dimensions, from the longest stride to the shortest.
+  std::optional<int64_t> batch_dim;
+  at::DimVector length_dims;
 };
 
 }  // namespace thaw::detail

@@ -6,63 +6,47 @@ namespace thaw::detail {
 namespace {
 
 /// With the bookkeeping, which outweighs the values where rows are short.
-int64_t bytes_of(const CachedRow& row) {
-  size_t bytes = sizeof(CachedRow);
-  for (const auto& pieces : row.stages) {
-    bytes += sizeof(std::vector<RowPiece>);
-    for (const auto& piece : pieces) {
-      bytes += sizeof(RowPiece);
-      if (!piece.values.defined()) continue;
-      bytes += piece.values.nbytes() + sizeof(c10::TensorImpl) + sizeof(c10::StorageImpl);
-    }
-  }
-  return static_cast<int64_t>(bytes);
+int64_t bytes_of(const Piece& piece) {
+  return static_cast<int64_t>(piece.values.nbytes() + 4 * sizeof(Piece) + sizeof(c10::TensorImpl) +
+                              sizeof(c10::StorageImpl));
 }
 
 }  // namespace
 
-std::shared_ptr<const CachedRow> RowStore::find(int64_t id, uint64_t digest) {
-  const auto found = rows_.find(id);
-  if (found != rows_.end() && found->second->digest == digest) {
-    ++stats_.hits;
-    return found->second;
-  }
-  if (found != rows_.end()) {
-    if (!std::exchange(said_changed_, true)) {
-      log(LogLevel::warning, "FrozenCache: example ", id, " came back with other input, so it is ",
-          "computed again. Ids must be unique across data sets, and input must not be augmented.");
-    }
-    stats_.bytes -= bytes_of(*found->second);
-    --stats_.examples;
-    rows_.erase(found);
-  }
-  ++stats_.misses;
-  return nullptr;
+at::Tensor RowStore::find(int64_t id, uint64_t place, uint64_t key) const {
+  const auto row = rows_.find(id);
+  if (row == rows_.end()) return {};
+  const auto found = row->second.find(place);
+  return found != row->second.end() && found->second.key == key ? found->second.values
+                                                                : at::Tensor();
 }
 
-void RowStore::offer(int64_t id, const CachedRow& row) {
-  if (rows_.contains(id)) return;  // It was twice in its batch.
-  const int64_t bytes = bytes_of(row);
-  if (bytes > options_.max_bytes - stats_.bytes) {
-    if (!std::exchange(said_full_, true)) {
-      log(LogLevel::info, "FrozenCache: full at ", with_commas(stats_.examples), " examples (",
-          with_commas(stats_.bytes), " bytes). The rest are computed each time.");
-    }
-    return;
+bool RowStore::offer(int64_t id, const std::vector<Piece>& pieces) {
+  auto& row = rows_[id];
+  bool has_changed = false;
+  int64_t bytes = 0;
+  for (const auto& piece : pieces) {
+    bytes += bytes_of(piece);
+    const auto old = row.extract(piece.place);
+    if (!old) continue;
+    has_changed = has_changed || old.mapped().key != piece.key;
+    stats_.bytes -= bytes_of(old.mapped());
   }
-  auto kept = std::make_shared<CachedRow>(row);
-  for (auto& pieces : kept->stages) {
-    for (auto& piece : pieces) {
-      at::Tensor& values = piece.values;
-      if (!values.defined()) continue;
+  if (bytes <= options_.max_bytes - stats_.bytes) {
+    for (const auto& [place, key, values] : pieces) {
       // A view would keep its whole batch alive.
-      values = values.to(options_.device.value_or(values.device()), values.scalar_type(),
-                         /*non_blocking=*/false, /*copy=*/true);
+      row[place] = {place, key,
+                    values.to(options_.device.value_or(values.device()), values.scalar_type(),
+                              /*non_blocking=*/false, /*copy=*/true)};
     }
+    stats_.bytes += bytes;
+  } else if (!std::exchange(said_full_, true)) {
+    log(LogLevel::info, "FrozenCache: full at ", with_commas(stats_.examples), " examples (",
+        with_commas(stats_.bytes), " bytes). The rest are computed each time.");
   }
-  rows_.emplace(id, std::move(kept));
-  stats_.bytes += bytes;
-  ++stats_.examples;
+  if (row.empty()) rows_.erase(id);
+  stats_.examples = std::ssize(rows_);
+  return has_changed;
 }
 
 void RowStore::clear() {

@@ -2,22 +2,18 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <unordered_map>
 #include <vector>
 
 #include <thaw/freeze/cache.h>
 
-#include "freeze/cache/rows.h"
-
 namespace thaw::detail {
 
-/// All that the frozen stages gave for one example.
-struct CachedRow {
-  /// Of the input that it was computed from.
-  uint64_t digest = 0;
-  /// For each stage, a piece for each of its outputs.
-  std::vector<std::vector<RowPiece>> stages;
+/// One example's part of one output.
+struct Piece {
+  uint64_t place;  ///< Which output of which call of which stage.
+  uint64_t key;    ///< A digest of all that it was computed from.
+  at::Tensor values;
 };
 
 /// It never evicts. Training visits every example once before any comes again, so dropping the
@@ -26,10 +22,12 @@ class RowStore {
  public:
   explicit RowStore(const FrozenCacheOptions& options) : options_(options) {}
 
-  /// Counts a hit or a miss. A row that was kept for another input is dropped.
-  std::shared_ptr<const CachedRow> find(int64_t id, uint64_t digest);
-  /// Keeps a copy if there is room.
-  void offer(int64_t id, const CachedRow& row);
+  /// Undefined unless the example has a piece with this place and this key.
+  at::Tensor find(int64_t id, uint64_t place, uint64_t key) const;
+  /// Keeps copies of all or none, in place of those with the same places. Returns whether there
+  /// were any such with other keys.
+  bool offer(int64_t id, const std::vector<Piece>& pieces);
+  void count(bool is_hit) { ++(is_hit ? stats_.hits : stats_.misses); }
   void clear();
 
   const FrozenCacheOptions& options() const { return options_; }
@@ -38,9 +36,8 @@ class RowStore {
  private:
   FrozenCacheOptions options_;
   FrozenCacheStats stats_;
-  std::unordered_map<int64_t, std::shared_ptr<const CachedRow>> rows_;
+  std::unordered_map<int64_t, std::unordered_map<uint64_t, Piece>> rows_;
   bool said_full_ = false;
-  bool said_changed_ = false;
 };
 
 }  // namespace thaw::detail

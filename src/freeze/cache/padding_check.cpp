@@ -1,0 +1,67 @@
+#include "freeze/cache/padding_check.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include <ATen/ATen.h>
+#include <ATen/CPUGeneratorImpl.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+
+namespace thaw::detail {
+
+at::Tensor PaddingCheck::follow(const at::Tensor& output, at::Tensor is_padding) {
+  const at::AutoGradMode gradients(true);
+  paddings_.push_back(std::move(is_padding));
+  return leaves_.emplace_back(output.detach().set_requires_grad(output.is_floating_point()))
+      .clone();
+}
+
+void PaddingCheck::note_use(const at::Tensor& input, const at::Tensor& is_read) {
+  uses_.push_back(input.clone());  // The input itself may be changed in place.
+  use_masks_.push_back(is_read);
+}
+
+bool PaddingCheck::explains_gradient(const at::Tensor& tensor) const {
+  if (leaves_.empty() || !tensor.grad_fn()) return false;
+  std::vector<torch::autograd::Node*> waiting = {tensor.grad_fn().get()};
+  std::unordered_set<const void*> seen;
+  while (!waiting.empty()) {
+    const auto* node = waiting.back();
+    waiting.pop_back();
+    if (node == nullptr || !seen.insert(node).second) continue;
+    const auto* end = dynamic_cast<const torch::autograd::AccumulateGrad*>(node);
+    const auto is_its_leaf = [&](const at::Tensor& leaf) { return leaf.is_same(end->variable); };
+    if (end != nullptr && std::ranges::none_of(leaves_, is_its_leaf)) return false;
+    for (const auto& edge : node->next_edges()) waiting.push_back(edge.function.get());
+  }
+  return true;
+}
+
+PaddingUse PaddingCheck::conclude(const Tensors& results) const try {
+  if (is_spoilt_) return PaddingUse::unknown;
+  const auto generator = at::detail::createCPUGenerator(0);
+  Tensors roots;
+  Tensors mixes;
+  const auto add_root = [&](const at::Tensor& root) -> at::Tensor& {
+    roots.push_back(root);
+    return mixes.emplace_back(at::randn(root.sizes(), generator).to(root.options()));
+  };
+  for (const auto& result : results) {
+    if (result.defined() && result.requires_grad()) add_root(result);
+  }
+  if (roots.empty()) return PaddingUse::read;
+  for (size_t i = 0; i < uses_.size(); ++i) add_root(uses_[i]).mul_(use_masks_[i]);
+
+  const Tensors gradients = torch::autograd::grad(roots, leaves_, mixes, /*retain_graph=*/true);
+  PaddingUse use = PaddingUse::ignored;
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (gradients[i].masked_select(paddings_[i]).any().item<bool>()) return PaddingUse::read;
+    if (!gradients[i].any().item<bool>()) use = PaddingUse::unknown;
+  }
+  return use;
+} catch (const std::exception&) {
+  return PaddingUse::read;  // A leaf was not reached, or the forward has run its backward.
+}
+
+}  // namespace thaw::detail
