@@ -6,6 +6,8 @@
 #include <ATen/ATen.h>
 #include <sys/mman.h>
 
+#include "core/fusion.h"
+
 namespace thaw::detail {
 namespace {
 
@@ -47,7 +49,8 @@ at::Tensor empty_for_writing(at::IntArrayRef shape, const at::TensorOptions& opt
 }
 
 at::Tensor contiguous_as(const at::Tensor& tensor, at::ScalarType dtype) {
-  if (!tensor.defined() || (tensor.is_contiguous() && tensor.scalar_type() == dtype)) return tensor;
+  if (!tensor.defined()) return tensor;
+  if (tensor.is_contiguous() && tensor.scalar_type() == dtype) return in_plain_memory(tensor);
   return empty_for_writing(tensor.sizes(), tensor.options().dtype(dtype)).copy_(tensor);
 }
 

@@ -19,6 +19,7 @@ struct LabelledRows {
                const at::Tensor& all_labels) {
     const int64_t ignored = CrossEntropyOptions{}.ignore_index;
     detail::check_floats(caller, name, all_scores);
+    detail::check_classes(caller, all_scores.size(-1));
     const at::Tensor flat =
         detail::checked_labels(caller, all_labels, detail::row_shape(all_scores),
                                all_scores.size(-1), ignored)
@@ -32,6 +33,12 @@ struct LabelledRows {
   at::Tensor scores;
   at::Tensor labels;
 };
+
+bool are_probabilities(const at::Tensor& scores) {
+  constexpr double rounding = 1e-2;  // That of bfloat16.
+  return scores.min().item<double>() >= 0 &&
+         (scores.sum(1, false, at::kDouble) - 1).abs().max().item<double>() <= rounding;
+}
 
 /// The first two derivatives of the summed loss with respect to 1 / T, in which it is convex.
 struct LossSlope {
@@ -105,11 +112,19 @@ double fit_temperature(const at::Tensor& logits, const at::Tensor& labels,
     detail::fail(caller, "the logits must be finite, or -inf for a class that is not the label.");
   }
 
+  if (are_probabilities(rows.scores)) {
+    detail::fail(caller,
+                 "these are probabilities: each row is not negative and sums to 1. Give the ",
+                 "logits, as in head->logits(x).");
+  }
+  // Without a mistake, sharper is always better, and the rows say nothing about how sharp.
+  if (rows.scores.gather(1, rows.labels.unsqueeze(1)).equal(rows.scores.amax(1, true))) {
+    return std::clamp(1.0, options.min, options.max);
+  }
+
   double low = 1 / options.max;
   double high = 1 / options.min;
-  const LossSlope softest = loss_slope(rows, low);
-  if (softest.first == 0 && softest.second == 0) return std::clamp(1.0, options.min, options.max);
-  if (softest.first >= 0) return options.max;
+  if (loss_slope(rows, low).first >= 0) return options.max;
   if (loss_slope(rows, high).first <= 0) return options.min;
 
   // Newton's method, which halves the bracket instead whenever it would leave it or fail to shrink.

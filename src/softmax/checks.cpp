@@ -40,6 +40,13 @@ void check_floats(std::string_view caller, std::string_view name, const at::Tens
   if (tensor.dim() == 0) fail(caller, name, " must have at least one dimension.");
 }
 
+void check_classes(std::string_view caller, int64_t classes) {
+  if (classes < 1) fail(caller, "there must be at least one class.");
+  if (classes > 1) return;
+  fail(caller, "there is one column of classes, whose softmax is always 1. Two classes need a ",
+       "column each: put zeros beside a single logit, or 1 - p beside a probability.");
+}
+
 void check_linear(std::string_view caller, const at::Tensor& x, const at::Tensor& weight,
                   const at::Tensor& bias) {
   const auto check_operand = [&](std::string_view name, const at::Tensor& operand) {

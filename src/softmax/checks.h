@@ -20,6 +20,9 @@ at::Tensor checked_temperature(std::string_view caller, const Temperature& tempe
 /// Dense, of at least one dimension, and of one of the four floating-point dtypes.
 void check_floats(std::string_view caller, std::string_view name, const at::Tensor& tensor);
 
+/// A softmax over one class is always 1, so a single column is a mistake for two.
+void check_classes(std::string_view caller, int64_t classes);
+
 /// That `weight` is a matrix which `x` can be multiplied by, and that `bias` fits or is undefined.
 void check_linear(std::string_view caller, const at::Tensor& x, const at::Tensor& weight,
                   const at::Tensor& bias);

@@ -3,9 +3,11 @@
 #include <thaw/softmax/cross_entropy.h>
 #include <thaw/softmax/softmax.h>
 
+#include "core/fusion.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
+#include "softmax/composite.h"
 #include "softmax/objective.h"
 #include "softmax/row_losses.h"
 
@@ -40,6 +42,9 @@ at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& targets,
   detail::check_floats(caller, "the logits", logits);
   const auto objective =
       detail::Objective::check(caller, logits, logits.size(-1), targets, options);
+  if (!detail::can_fuse({logits, targets, options.temperature.tensor(), options.class_weights})) {
+    return detail::composite_cross_entropy(logits, targets, options);
+  }
   const at::Tensor rows = detail::as_rows(logits);
   // Targets that need a gradient get it from autograd, through the formula in ATen ops.
   const at::Tensor losses =
@@ -57,29 +62,34 @@ at::Tensor distillation_loss(const at::Tensor& student_logits, const at::Tensor&
     detail::fail(caller, "the student's logits have shape ", student_logits.sizes(),
                  " and the teacher's ", teacher_logits.sizes(), ".");
   }
-  const at::Tensor temperature = detail::checked_temperature(caller, options.temperature);
+  detail::check_classes(caller, student_logits.size(-1));
+  detail::checked_temperature(caller, options.temperature);
+  const at::Tensor temperature = detail::temperature_tensor(options.temperature);
   const at::IntArrayRef rows = detail::row_shape(student_logits);
 
+  // Rows of only -inf have no loss, whatever the other model or they themselves held before.
   at::Tensor student = student_logits;
   at::Tensor teacher = teacher_logits.detach().to(student.device(), detail::math_dtype(student));
-  auto count = static_cast<double>(c10::multiply_integers(rows));
+  const at::Tensor is_empty = student.detach().amax(-1).isneginf();
+  at::Tensor counts = at::ones_like(is_empty);
   if (options.mask.defined()) {
-    // Rows of only -inf have no loss, whatever they held before.
-    const at::Tensor mask = detail::checked_mask(caller, options.mask, rows, student).expand(rows);
-    student = at::where(mask.unsqueeze(-1), student, detail::minus_infinity);
-    teacher = at::where(mask.unsqueeze(-1), teacher, detail::minus_infinity);
-    count = mask.sum().item<double>();
+    counts = counts & detail::checked_mask(caller, options.mask, rows, student);
+    student = at::where(counts.unsqueeze(-1), student, detail::minus_infinity);
   }
-  const double factor =
-      detail::reduction_factor(caller, options.reduction, options.denominator, count);
+  teacher = at::where((counts & ~is_empty).unsqueeze(-1), teacher, detail::minus_infinity);
+  if (options.denominator) {
+    detail::reduction_factor(caller, options.reduction, options.denominator,
+                             counts.sum().item<double>());
+  }
 
   // The divergence is the cross-entropy less the teacher's own entropy.
   const at::Tensor targets = softmax(teacher, {.temperature = temperature});
   const CrossEntropyOptions unreduced{.temperature = temperature, .reduction = Reduction::none};
-  const at::Tensor divergence =
+  at::Tensor divergence =
       cross_entropy(student, targets, unreduced) - cross_entropy(teacher, targets, unreduced);
-  const at::Tensor scale = (temperature.square() * factor).to(divergence.scalar_type());
-  return (options.reduction == Reduction::none ? divergence : divergence.sum()) * scale;
+  divergence = divergence - divergence.detach().clamp_max(0);  // Rounding can take it below zero.
+  return detail::reduce_losses(divergence, counts, options.reduction, options.denominator) *
+         temperature.square().to(divergence.device(), divergence.scalar_type());
 }
 
 }  // namespace thaw

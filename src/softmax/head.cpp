@@ -9,9 +9,11 @@
 #include <thaw/softmax/softmax.h>
 
 #include "core/autocast_state.h"
+#include "core/fusion.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
+#include "softmax/head_loss.h"
 #include "softmax/matmul.h"
 
 namespace thaw {
@@ -40,10 +42,15 @@ int64_t width_of_sample(const at::Tensor& x) {
   return x.size(-1);
 }
 
-int64_t classes_of_sample(const at::Tensor& y) {
-  if (y.defined() && y.is_floating_point() && y.dim() > 0) return y.size(-1);
+int64_t classes_of_sample(const at::Tensor& x, const at::Tensor& y) {
+  if (y.defined() && y.is_floating_point() && x.defined() &&
+      y.dim() >= std::max<int64_t>(x.dim(), 1)) {
+    return y.size(-1);
+  }
   if (!y.defined() || y.numel() == 0 || y.is_floating_point()) {
-    detail::fail(head_name, "the sample targets must be probabilities or at least one label.");
+    detail::fail(
+        head_name,
+        "the sample targets must be probabilities [..., classes] or at least one integer label.");
   }
   return y.max().item<int64_t>() + 1;
 }
@@ -62,7 +69,7 @@ SoftmaxHeadImpl::SoftmaxHeadImpl(int64_t in_features, int64_t classes, SoftmaxHe
 
 SoftmaxHeadImpl::SoftmaxHeadImpl(const at::Tensor& x, const at::Tensor& y,
                                  SoftmaxHeadOptions options)
-    : SoftmaxHeadImpl(width_of_sample(x), classes_of_sample(y), placement_of_sample(x),
+    : SoftmaxHeadImpl(width_of_sample(x), classes_of_sample(x, y), placement_of_sample(x),
                       std::move(options)) {}
 
 SoftmaxHeadImpl::SoftmaxHeadImpl(int64_t in_features, int64_t classes, at::TensorOptions placement,
@@ -79,7 +86,16 @@ void SoftmaxHeadImpl::reset() {
     detail::fail(head_name, "it needs at least one input feature and one class, but was given ",
                  in_features_, " and ", classes_, ".");
   }
-  detail::check_temperature(head_name, options.temperature);
+  detail::check_classes(head_name, classes_);
+  for (const double value :
+       {options.temperature, options.min_temperature, options.max_temperature}) {
+    detail::check_temperature(head_name, value);
+  }
+  if (options.min_temperature > options.max_temperature) {
+    detail::fail(head_name, "min_temperature is above max_temperature.");
+  }
+  if (!temperature_.defined()) range_ = {options.min_temperature, options.max_temperature};
+  widen_range(options.temperature);
   const at::NoGradGuard no_grad;
   const auto make = [&](at::IntArrayRef shape, const SoftmaxHeadOptions::Initializer& initialize) {
     at::Tensor tensor = at::zeros(shape, placement_);
@@ -95,8 +111,11 @@ void SoftmaxHeadImpl::reset() {
 }
 
 at::Tensor SoftmaxHeadImpl::forward(const at::Tensor& x) {
-  if (!options.normalize_outputs && !is_training()) return UnnormalizedOutput::apply(logits(x));
-  return softmax(logits(x), {.temperature = temperature_});
+  const at::Tensor z = logits(x);
+  if (options.normalize_outputs || is_training()) {
+    return softmax(z, {.temperature = valid_temperature()});
+  }
+  return detail::can_fuse({z}) ? UnnormalizedOutput::apply(z) : z;
 }
 
 at::Tensor SoftmaxHeadImpl::logits(const at::Tensor& x) const {
@@ -106,15 +125,33 @@ at::Tensor SoftmaxHeadImpl::logits(const at::Tensor& x) const {
 
 at::Tensor SoftmaxHeadImpl::loss(const at::Tensor& x, const at::Tensor& targets,
                                  CrossEntropyOptions loss_options) const {
-  loss_options.temperature =
-      temperature_ * detail::checked_temperature(head_name, loss_options.temperature);
-  return linear_cross_entropy(x, weight, bias, targets, loss_options);
+  using detail::HeadLoss;
+  const detail::Interest interest = HeadLoss::interest_in(*this);
+  if (interest == detail::Interest::none)
+    return HeadLoss::fused(*this, x, targets, std::move(loss_options));
+  const auto seen = std::make_shared<at::Tensor>();
+  const at::Tensor probabilities = HeadLoss::probabilities(*this, x, seen);
+  return HeadLoss::after_hooks(*this, interest, *seen, probabilities, targets, loss_options);
 }
 
-double SoftmaxHeadImpl::temperature() const { return temperature_.item<double>(); }
+// It writes behind autograd's back, as the optimizer's step that made it necessary may have.
+const at::Tensor& SoftmaxHeadImpl::valid_temperature() const {
+  if (!options.learn_temperature) return temperature_;
+  const auto value = temperature_.item<double>();
+  const double valid = std::clamp(value, range_.first, range_.second);
+  if (value < valid || value > valid) temperature_.variable_data().fill_(valid);
+  return temperature_;
+}
+
+void SoftmaxHeadImpl::widen_range(double temperature) const {
+  range_ = {std::min(range_.first, temperature), std::max(range_.second, temperature)};
+}
+
+double SoftmaxHeadImpl::temperature() const { return valid_temperature().item<double>(); }
 
 void SoftmaxHeadImpl::set_temperature(double temperature) {
   detail::check_temperature("SoftmaxHead::set_temperature", temperature);
+  widen_range(temperature);
   const at::NoGradGuard no_grad;
   temperature_.fill_(temperature);
 }
@@ -124,7 +161,7 @@ void SoftmaxHeadImpl::fold_temperature() {
   const at::NoGradGuard no_grad;
   weight.div_(temperature());
   if (bias.defined()) bias.div_(temperature());
-  temperature_.fill_(1);
+  set_temperature(1);
 }
 
 void SoftmaxHeadImpl::to(at::Device device, at::ScalarType dtype, bool non_blocking) {
@@ -141,16 +178,23 @@ void SoftmaxHeadImpl::to(at::Device device, bool non_blocking) { Module::to(devi
 
 void SoftmaxHeadImpl::before_load(StateDict& weights) const {
   if (const at::Tensor* loaded = weights.find("temperature")) {
-    detail::checked_temperature("load_state_dict", *loaded);
+    widen_range(detail::checked_temperature("load_state_dict", *loaded).item<double>());
   } else {
     weights.insert("temperature", temperature_);
   }
 }
 
+void SoftmaxHeadImpl::before_save() const { valid_temperature(); }
+
+void SoftmaxHeadImpl::save(torch::serialize::OutputArchive& archive) const {
+  before_save();
+  Module::save(archive);
+}
+
 void SoftmaxHeadImpl::load(torch::serialize::InputArchive& archive) {
   at::Tensor saved;
   if (archive.try_read("temperature", saved)) {
-    detail::checked_temperature("SoftmaxHead::load", saved);
+    widen_range(detail::checked_temperature("SoftmaxHead::load", saved).item<double>());
     Module::load(archive);
     return;
   }

@@ -1,11 +1,14 @@
 #include <ATen/ATen.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <thaw/softmax/cross_entropy.h>
 
 #include "core/autocast_state.h"
+#include "core/fusion.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
 #include "softmax/chunked_loss.h"
+#include "softmax/composite.h"
 #include "softmax/matmul.h"
 #include "softmax/objective.h"
 #include "softmax/row_losses.h"
@@ -26,7 +29,8 @@ PerOperand<at::Tensor> differentiable_gradients(const LinearLayer& layer,
                                                 const Objective& objective,
                                                 const at::Tensor& d_losses) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const at::Tensor x = layer.x.to(math_dtype(layer.x));
+  const at::Tensor x = without_ignored_rows(layer.x.to(math_dtype(layer.x)), objective.targets,
+                                            objective.ignore_index);
   const at::Tensor weight = layer.weight.to(x.scalar_type());
   const at::Tensor product = x.mm(weight.t());
   const RowLosses rows = row_losses(layer.bias.defined() ? product + layer.bias : product,
@@ -38,8 +42,8 @@ PerOperand<at::Tensor> differentiable_gradients(const LinearLayer& layer,
 }
 
 /// The gradients of a reduced loss are known up to one number, so forward computes those that are
-/// wanted `early`, and backward only scales them: three products in all. Otherwise, and for a
-/// second backward through a retained graph, backward computes the logits again: four products.
+/// wanted `early`, and backward only scales them: three products in all. Otherwise backward
+/// computes the logits again: four products.
 struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x,
                             const at::Tensor& weight, const at::Tensor& /*temperature*/,
@@ -63,12 +67,15 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
     const auto [objective, saved] = Objective::restore(context);
     const at::Tensor& d_loss = d_outputs[0];
 
-    // With no other reference left, autograd takes these over as .grad instead of copying them.
-    const c10::IValue early = std::exchange(context->saved_data["gradients"], c10::IValue());
+    c10::IValue& early = context->saved_data["gradients"];
     if (!early.isNone() && !at::GradMode::is_enabled()) {
+      // With no other reference left, autograd takes these over as .grad instead of copying them.
       variable_list gradients = early.toTensorVector();
-      const auto scale = d_loss.item<double>();
-      for (const at::Tensor& gradient : gradients) {
+      const bool may_come_again = torch::autograd::get_current_graph_task_keep_graph();
+      if (!may_come_again) early = c10::IValue();
+      const auto scale = in_plain_memory(d_loss).item<double>();
+      for (at::Tensor& gradient : gradients) {
+        if (gradient.defined() && may_come_again) gradient = gradient.clone();
         if (gradient.defined() && scale != 1) gradient.mul_(scale);
       }
       return gradients;
@@ -98,6 +105,11 @@ at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
   constexpr std::string_view caller = "linear_cross_entropy";
   detail::check_linear(caller, x, weight, bias);
   const auto objective = detail::Objective::check(caller, x, weight.size(0), targets, options);
+  if (!detail::can_fuse(
+          {x, weight, bias, targets, options.temperature.tensor(), options.class_weights})) {
+    const at::Tensor counted = detail::without_ignored_rows(x, targets, options.ignore_index);
+    return detail::composite_cross_entropy(at::linear(counted, weight, bias), targets, options);
+  }
   if (targets.requires_grad() && at::GradMode::is_enabled()) {
     // Their gradient is as large as all the logits, so there is nothing to save.
     return cross_entropy(detail::linear(x, weight, bias), targets, options);

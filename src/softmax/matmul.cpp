@@ -11,6 +11,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "core/autocast_state.h"
+#include "core/fusion.h"
 #include "core/parallel.h"
 #include "kernels/linear.h"
 
@@ -33,9 +34,13 @@ Processor this_processor() {
 #endif
 }
 
+// It is not a public operator, so another libtorch may lack it or give it other arguments.
 const std::optional<c10::OperatorHandle>& onednn_operator() {
-  static const auto handle =
-      c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
+  static const auto handle = [] {
+    const auto found = c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
+    const bool is_known = found && c10::toString(found->schema()) == onednn_schema;
+    return is_known ? found : std::nullopt;
+  }();
   return handle;
 }
 
@@ -55,7 +60,10 @@ ProductPlan plan_product(const at::Tensor& operand, int64_t other_size, Route ro
   if (!operand.is_cpu() || !processor.x86 || multiplications == 0) return plan;
 
   // Emulated half precision is several times slower than float32, in which it sums anyway.
-  if (plan.dtype == at::kHalf || (plan.dtype == at::kBFloat16 && !processor.multiplies_bfloat16)) {
+  // Intel's tiles sum bfloat16 in an order that depends on the number of rows.
+  const bool keeps_bfloat16 =
+      processor.multiplies_bfloat16 && !(processor.intel && route == Route::exact_rows);
+  if (plan.dtype == at::kHalf || (plan.dtype == at::kBFloat16 && !keeps_bfloat16)) {
     plan.dtype = at::kFloat;
   }
   const bool possible = (plan.dtype == at::kFloat || plan.dtype == at::kBFloat16) &&
@@ -182,7 +190,7 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
                                                  const torch::autograd::variable_list& gradients) {
     const auto saved = context->get_saved_variables();
     const at::Tensor &x = saved[0], &weight = saved[1];
-    const bool differentiable = at::GradMode::is_enabled();
+    const bool differentiable = at::GradMode::is_enabled() || !can_fuse({gradients[0]});
     const auto live = differentiable ? std::nullopt : few_live_rows(gradients[0]);
     const auto live_part = [&](const at::Tensor& all) {
       return live ? all.index_select(0, *live) : all;
@@ -264,7 +272,8 @@ void add_linear_weight_gradient(const at::Tensor& sum, const at::Tensor& dy, con
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                   Route route) {
-  if (!x.is_cpu() || x.numel() == 0) return at::linear(x, weight, bias);
+  if (!x.is_cpu() || x.numel() == 0 || !can_fuse({x, weight, bias}))
+    return at::linear(x, weight, bias);
   const at::Tensor input = autocast_operand(x);
   const at::Tensor matrix = autocast_operand(weight);
   const at::Tensor offset = autocast_operand(bias);

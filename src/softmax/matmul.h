@@ -12,6 +12,11 @@
 
 namespace thaw::detail {
 
+/// The operator through which oneDNN is reached. With any other schema the products are ATen's.
+inline constexpr std::string_view onednn_schema =
+    "mkldnn::_linear_pointwise(Tensor X, Tensor W, Tensor? B, str attr, Scalar?[] scalars, "
+    "str? algorithm) -> Tensor Y";
+
 enum class Route {
   fastest,
   /// On the CPU, in float32 and half precision, a row of y has the same bits however many other

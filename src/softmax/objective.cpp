@@ -47,7 +47,7 @@ double mean_denominator(const Objective& objective) {
 
 Objective Objective::check(std::string_view caller, const at::Tensor& inputs, int64_t classes,
                            const at::Tensor& targets, const CrossEntropyOptions& options) {
-  if (classes == 0) fail(caller, "there must be at least one class.");
+  check_classes(caller, classes);
   if (!(options.label_smoothing >= 0) || options.label_smoothing > 1) {
     fail(caller, "label_smoothing is ", options.label_smoothing, ". It must be from 0 to 1.");
   }

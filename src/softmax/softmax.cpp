@@ -4,9 +4,11 @@
 #include <thaw/softmax/softmax.h>
 
 #include "core/autocast_state.h"
+#include "core/fusion.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
+#include "softmax/composite.h"
 #include "softmax/softmax_cpu.h"
 
 namespace thaw {
@@ -49,16 +51,16 @@ struct Softmax : torch::autograd::Function<Softmax> {
     const SoftmaxSettings settings{context->saved_data["dim"].toInt(),
                                    context->saved_data["log"].toBool()};
     const bool learns_temperature = context->needs_input_grad(1);
-    if (use_kernels(output) && !learns_temperature) {
+    const bool fuses = use_kernels(output) && can_fuse({gradients[0]});
+    if (fuses && !learns_temperature) {
       return {
           softmax_backward_cpu(output, gradients[0], temperature.item<double>(), settings), {}, {}};
     }
 
     const at::Tensor y = output.to(math_dtype(output));
     const at::Tensor dy = gradients[0].to(y.scalar_type());
-    const at::Tensor dx = use_kernels(y)
-                              ? softmax_backward_cpu(y, dy, temperature.item<double>(), settings)
-                              : softmax_backward_aten(y, dy, temperature, settings);
+    const at::Tensor dx = fuses ? softmax_backward_cpu(y, dy, temperature.item<double>(), settings)
+                                : softmax_backward_aten(y, dy, temperature, settings);
     at::Tensor d_temperature;
     if (learns_temperature) {
       d_temperature = temperature_gradient(settings.log ? y : y.masked_fill(y == 0, 1).log(), dx);
@@ -80,6 +82,10 @@ at::Tensor apply_softmax(std::string_view caller, at::Tensor logits, const Softm
     logits = at::where(mask, logits, minus_infinity);
   }
   if (logits.numel() == 0) return logits.clone();
+  if (!can_fuse({logits, options.temperature.tensor()})) {
+    return composite_softmax(logits, options.temperature, options.dim, log)
+        .to(logits.scalar_type());
+  }
   return Softmax::apply(logits, temperature,
                         SoftmaxSettings{at::maybe_wrap_dim(options.dim, logits.dim()), log});
 }

@@ -36,8 +36,9 @@ TEST_CASE("calibration matches SciPy") {
 TEST_CASE("the fitted temperature stays within its bounds") {
   const auto logits = 50 * torch::eye(3);
   const auto right = torch::tensor({0, 1, 2});
-  CHECK(thaw::fit_temperature(logits, right) == 0.05);
-  CHECK(thaw::fit_temperature(logits, right, {.min = 0.5}) == 0.5);
+  CHECK(thaw::fit_temperature(logits, right) == 1);
+  CHECK(thaw::fit_temperature(logits, right, {.min = 2}) == 2);
+  CHECK(thaw::fit_temperature(logits / 1000, torch::tensor({0, 1, 1}), {.min = 0.5}) == 0.5);
   CHECK(thaw::fit_temperature(logits, right.roll(1), {.max = 7}) == 7);
   CHECK(thaw::fit_temperature(torch::zeros({3, 3}), right) == 1);
 }

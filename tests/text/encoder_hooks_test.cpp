@@ -1,5 +1,7 @@
 #include <thaw/hooks/hooks.h>
+#include <thaw/inspect/nan_guard.h>
 #include <thaw/probe/probe.h>
+#include <thaw/text/classifier.h>
 #include <thaw/text/encoder.h>
 
 #include "text/encoder_support.h"
@@ -165,4 +167,35 @@ TEST_CASE("an encoder is cloned with the model that holds it") {
   owner.body->word_embeddings()->weight.detach().neg_();
   const auto copy = std::dynamic_pointer_cast<EncoderOwner>(owner.clone());
   CHECK_SAME(copy->body(padded_input()).pooler_output, owner.body(padded_input()).pooler_output);
+}
+
+TEST_CASE("a NaN guard, a probe of every module and output_attentions change no bit") {
+  auto encoder = thaw::text::load_encoder(thaw::testing::fixture("models/tiny-bert"));
+  encoder->train(GENERATE(false, true));
+  const auto ids = torch::tensor({{5, 6, 7, 8, 9}, {9, 4, 0, 0, 0}});
+  const auto hidden = [&](bool output_attentions) {
+    torch::manual_seed(0);
+    return encoder->forward({ids, ids != 0, {}, {}, {}, false, output_attentions})
+        .last_hidden_state;
+  };
+  const auto plain = hidden(false);
+  CHECK_SAME(hidden(true), plain);
+  const thaw::NanGuard guard(encoder);
+  CHECK_SAME(hidden(false), plain);
+  const auto probe = thaw::probe(encoder, "**");
+  CHECK_SAME(hidden(false), plain);
+}
+
+TEST_CASE("a classifier's loss runs the hooks on it and on its head") {
+  torch::manual_seed(0);
+  thaw::text::SequenceClassifier model(
+      thaw::text::load_encoder(thaw::testing::fixture("models/tiny-bert")),
+      thaw::text::SequenceClassifierOptions{.labels = {"a", "b"}});
+  model->head->weight.detach().normal_();
+  const thaw::text::EncoderInput input{torch::tensor({{5, 6, 7}, {9, 4, 8}})};
+  const auto labels = torch::tensor({0, 1});
+  const auto swapped = model->loss(input, 1 - labels);
+  const auto hook = thaw::on_output(model, GENERATE("", "head"),
+                                    [](const thaw::Call&, torch::Tensor p) { return p.flip(1); });
+  CHECK_CLOSE(model->loss(input, labels), swapped, 1e-5);
 }

@@ -95,3 +95,26 @@ TEST_CASE("MiniLM's misses have the same bits together as alone", "[hub]") {
       thaw::testing::hub_model("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors"),
       GENERATE(torch::kFloat32, torch::kBFloat16));
 }
+
+TEST_CASE("the cached encoder is right for other token types, hidden states and attentions") {
+  const thaw::testing::LogCapture quiet;
+  auto encoder = thaw::text::load_encoder(thaw::testing::fixture("models/tiny-bert"));
+  const auto frozen = thaw::freeze(encoder);
+  thaw::FrozenCache cache(encoder, "embeddings, encoder.layer.*");
+  const ExampleIds ids = {1, 2, 3};
+  auto input = input_of_examples(ids);
+  const auto all = [&] {
+    auto output = encoder->forward(input);
+    return thaw::detail::collect_tensors(output);
+  };
+  cache.run({ids, input.attention_mask}, all);
+  SECTION("token types") { input.token_type_ids = torch::ones_like(input.input_ids); }
+  SECTION("hidden states") { input.output_hidden_states = true; }
+  SECTION("attentions") { input.output_attentions = true; }
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    const auto actual = cache.run({ids, input.attention_mask}, all);
+    const auto expected = all();
+    REQUIRE(actual.size() == expected.size());
+    for (size_t i = 0; i < actual.size(); ++i) CHECK_CLOSE(actual[i], expected[i], 1e-5);
+  }
+}

@@ -145,11 +145,6 @@ TEST_CASE("tokens learn under a Freezer that holds their table", "[inversion]") 
   REQUIRE(expected.abs().max().item<double>() > 1e-2);
 
   const LogCapture log;
-  const auto warnings = [&] {
-    return std::ranges::count_if(log.lines, [](const std::string& line) {
-      return line.find("TrainableTokens") != std::string::npos;
-    });
-  };
   std::optional<thaw::Freezer> freezer(std::in_place, encoder,
                                        thaw::FreezeSchedule::unfreeze_at({{"embeddings", 3}}));
   if (GENERATE(false, true)) freezer->apply(0);
@@ -163,17 +158,15 @@ TEST_CASE("tokens learn under a Freezer that holds their table", "[inversion]") 
     tokens.reset();
     CHECK_FALSE(table.requires_grad());
     freezer.reset();
-    CHECK(warnings() == 0);
   }
   SECTION("the Freezer ends first") {
     freezer.reset();
     tokens.reset();
-    CHECK(warnings() == 0);
   }
-  SECTION("the table thaws meanwhile") {
-    CHECK(freezer->apply(3));
+  SECTION("the table cannot thaw meanwhile") {
+    CHECK_FAILS(freezer->apply(3), "a TrainableTokens takes the gradient of its table");
     tokens.reset();
-    CHECK(warnings() == 1);
+    CHECK(freezer->apply(3));
   }
   CHECK(table.requires_grad());
 }
@@ -245,11 +238,18 @@ TEST_CASE("a table that is being trained is guarded", "[inversion]") {
     tokens.reset();
     CHECK(log.lines.empty());
   }
-  SECTION("the table is frozen meanwhile") {
-    table->weight.set_requires_grad(false);
+  SECTION("the table is frozen, cast or both meanwhile") {
+    const int changes = GENERATE(1, 2, 3);
+    torch::optim::SGD optimizer(tokens->parameters(), 1);
+    if ((changes & 1) != 0) table->weight.set_requires_grad(false);
+    if ((changes & 2) != 0) table->to(torch::kFloat64);
+    const torch::Tensor before = table->weight.detach().clone();
+    table(torch::arange(tokenizer.size())).sum().backward();
+    optimizer.step();
+    CHECK_SAME(table->weight[-1], before[-1] - 1);
+    CHECK_SAME(table->weight.slice(0, 0, -1), before.slice(0, 0, -1));
     tokens.reset();
-    REQUIRE(log.lines.size() == 1);
-    CHECK_THAT(log.lines[0], ContainsSubstring("have not learned since"));
+    CHECK(table->weight.requires_grad() == (changes == 2));
   }
 }
 

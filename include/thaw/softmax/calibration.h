@@ -14,13 +14,13 @@
 namespace thaw {
 
 struct FitTemperatureOptions {
-  /// Also the answer if every row is right, since sharper is then always better.
   double min = 0.05;
   /// Also the answer if the logits are no better than a guess.
   double max = 20.0;
 };
 
 /// The temperature that minimises the cross-entropy of held-out logits. It changes no prediction.
+/// If every row is right there is no such minimum, and it is 1. Probabilities are refused.
 THAW_API double fit_temperature(const at::Tensor& logits, const at::Tensor& labels,
                                 const FitTemperatureOptions& options = {});
 

@@ -19,6 +19,10 @@
 
 namespace thaw {
 
+namespace detail {
+struct HeadLoss;
+}
+
 struct SoftmaxHeadOptions {
   /// Fills a tensor in place: [](torch::Tensor w) { torch::nn::init::xavier_uniform_(w); }
   /// The head keeps it, and clone() calls it again.
@@ -32,6 +36,10 @@ struct SoftmaxHeadOptions {
   Initializer init_bias = {};      ///< zeros if empty
   bool bias = true;                ///< whether there is one
   bool learn_temperature = false;  ///< makes T a parameter rather than a buffer
+  /// The range of a learnt T, which is put back into it after any step that took it out. The range
+  /// widens to take in a T that the head is made with, set to or loaded with.
+  double min_temperature = 0.01;
+  double max_temperature = 100.0;
 };
 
 class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>,
@@ -51,7 +59,7 @@ class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>,
   at::Tensor logits(const at::Tensor& x) const;
 
   /// linear_cross_entropy at the head's temperature times that of `loss_options`, which is 1 unless
-  /// given. It does not call forward, so hooks on the head do not see it.
+  /// given. Hooks on the head run, on probabilities that are then computed for them.
   at::Tensor loss(const at::Tensor& x, const at::Tensor& targets,
                   CrossEntropyOptions loss_options = {}) const;
 
@@ -69,7 +77,9 @@ class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>,
 
   /// Weights without a temperature, such as those of a linear layer, load and leave T as it is.
   void before_load(StateDict& weights) const override;
-  /// The same for torch::load.
+  void before_save() const override;
+  /// The same for torch::save and torch::load.
+  void save(torch::serialize::OutputArchive& archive) const override;
   void load(torch::serialize::InputArchive& archive) override;
 
   void reset() override;
@@ -83,6 +93,13 @@ class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>,
   SoftmaxHeadImpl(int64_t in_features, int64_t classes, at::TensorOptions placement,
                   SoftmaxHeadOptions options);
 
+  friend struct detail::HeadLoss;
+
+  /// T, within its range.
+  const at::Tensor& valid_temperature() const;
+  void widen_range(double temperature) const;
+
+  mutable std::pair<double, double> range_;
   int64_t in_features_;
   int64_t classes_;
   at::TensorOptions placement_;

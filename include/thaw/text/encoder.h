@@ -150,7 +150,7 @@ template <>
 struct thaw::HookFields<thaw::text::EncoderInput> {
   static auto of(text::EncoderInput& input) {
     return std::tie(input.input_ids, input.attention_mask, input.token_type_ids, input.position_ids,
-                    input.inputs_embeds);
+                    input.inputs_embeds, input.output_hidden_states, input.output_attentions);
   }
 };
 

@@ -100,9 +100,8 @@ THAW_API std::filesystem::path save_textual_inversion(const std::filesystem::pat
 /// While it lives, the placeholders' rows are parameters of their own. They get the table's
 /// gradient and the table gets none, so no optimizer moves another row or keeps state for it.
 ///
-/// Make it after casting and moving the encoder. It keeps the table's requires_grad set and puts
-/// the flag back at its end: a Freezer allows for that, but do not clear the flag yourself
-/// meanwhile. It may outlive the encoder.
+/// It keeps the table's requires_grad set, and at its end leaves the flag as you or a Freezer last
+/// asked. The rows follow the encoder through a cast or a move. It may outlive the encoder.
 class THAW_API TrainableTokens : public Stateful {
  public:
   [[nodiscard]] TrainableTokens(const Vocabulary& tokenizer, const ModuleRef& encoder,

@@ -107,7 +107,7 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
     const std::vector<int64_t> starts = data["starts"].toIntVector();
     const kernels::DropoutMask dropout{data["probability"].toDouble(),
                                        std::bit_cast<uint64_t>(data["seed"].toInt())};
-    const at::Tensor gradient = gradients[0].contiguous();
+    const at::Tensor gradient = in_plain_memory(gradients[0]);
 
     torch::autograd::variable_list result;
     if (at::GradMode::is_enabled()) {
@@ -135,7 +135,7 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
 
 at::Tensor attend(const Packing& packing, const Projections& projections, double dropout) {
   const auto& [query, key, value, heads] = projections;
-  if (takes_kernels(query)) {
+  if (takes_kernels(query) && can_fuse({key, value})) {
     const auto plain = [](const at::Tensor& x) { return x.to(at::kFloat).contiguous(); };
     return AttentionFunction::apply(plain(query), plain(key), plain(value), heads, packing,
                                     draw_dropout_mask(dropout))

@@ -32,13 +32,14 @@ EncoderOutput EncoderImpl::forward(const EncoderInput& input) {
   const auto [words, types, positions, mask] =
       detail::complete_input(input, parts_->config, parts_->embeddings->word_table->weight);
   const auto output = std::make_shared<EncoderOutput>();
-  const detail::Pass pass{mask, input.output_hidden_states, input.output_attentions, output};
+  const detail::Pass pass{mask, input.output_hidden_states, input.output_attentions,
+                          input.output_hidden_states || input.output_attentions ? output : nullptr};
 
-  const at::Tensor embedded = parts_->embeddings->forward(words, types, positions, pass);
+  const at::Tensor embedded = parts_->embeddings->forward(words, types, positions, {mask});
   if (input.output_hidden_states) output->hidden_states.push_back(embedded);
   output->last_hidden_state = parts_->stack->forward(embedded, pass);
   if (parts_->pooler) {
-    output->pooler_output = parts_->pooler->forward(output->last_hidden_state, pass);
+    output->pooler_output = parts_->pooler->forward(output->last_hidden_state, {mask});
   }
   return std::move(*output);
 }

@@ -20,7 +20,7 @@ constexpr int64_t elementwise_grain = 1 << 15;
 // A new tensor like `x`, filled by kernel(first, count, x + first, y + first) in float32.
 template <class Kernel>
 at::Tensor map_elements(const at::Tensor& x, const Kernel& kernel) {
-  const at::Tensor input = x.to(at::kFloat).contiguous();
+  const at::Tensor input = in_plain_memory(x.to(at::kFloat));
   const at::Tensor output = at::empty(input.sizes(), input.options());
   const auto* from = input.data_ptr<float>();
   auto* to = output.data_ptr<float>();
@@ -65,7 +65,7 @@ struct GeluFunction : torch::autograd::Function<GeluFunction> {
     const auto form = static_cast<kernels::GeluForm>(context->saved_data["form"].toInt());
     if (at::GradMode::is_enabled())
       return {at::gelu_backward(gradients[0], x, aten_name(form)), {}};
-    const at::Tensor gradient = gradients[0].to(at::kFloat).contiguous();
+    const at::Tensor gradient = in_plain_memory(gradients[0].to(at::kFloat));
     const auto* dy = gradient.data_ptr<float>();
     return {map_elements(x, [&](int64_t first, int64_t count, const float* from,
                                 float* to) { kernels::gelu(form, count, from, dy + first, to); }),
@@ -89,6 +89,10 @@ at::Tensor apply_dropout_mask(const at::Tensor& x, const kernels::DropoutMask& m
 at::Tensor dropout(const at::Tensor& x, double probability) {
   if (!takes_kernels(x)) return at::dropout(x, probability, /*train=*/true);
   return apply_dropout_mask(x, draw_dropout_mask(probability));
+}
+
+at::Tensor with_gradient_of(const at::Tensor& exact, const at::Tensor& differentiable) {
+  return exact - (differentiable.detach() - differentiable);
 }
 
 at::Tensor gelu(const at::Tensor& x, kernels::GeluForm form) {

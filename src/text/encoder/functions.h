@@ -7,6 +7,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "core/fusion.h"
 #include "kernels/dropout.h"
 #include "kernels/gelu.h"
 #include "text/encoder/packing.h"
@@ -14,7 +15,7 @@
 namespace thaw::detail {
 
 inline bool takes_kernels(const at::Tensor& tensor) {
-  return tensor.is_cpu() && tensor.scalar_type() != at::kDouble;
+  return tensor.is_cpu() && tensor.scalar_type() != at::kDouble && can_fuse({tensor});
 }
 
 /// Takes one number from the CPU's default generator, unless `probability` is 0.
@@ -42,5 +43,8 @@ using ProbabilityEdit = std::function<at::Tensor(const at::Tensor&, const at::Te
 /// The same, step by step. Dropout on the real pairs, packed, drops the ones that attend() would.
 at::Tensor attend_openly(const Packing& packing, const Projections& projections,
                          const ProbabilityEdit& edit);
+
+/// `exact`, with the gradient going to `differentiable`, which is the same but for rounding.
+at::Tensor with_gradient_of(const at::Tensor& exact, const at::Tensor& differentiable);
 
 }  // namespace thaw::detail

@@ -1,5 +1,7 @@
 #include "text/encoder/layer.h"
 
+#include <thaw/random/state.h>
+
 #include "text/encoder/functions.h"
 
 namespace thaw::detail::encoder {
@@ -15,17 +17,30 @@ at::Tensor SelfAttentionImpl::packed(const Packing& packing, const at::Tensor& x
   const Projections projections{run_packed(query, packing, x), run_packed(key, packing, x),
                                 run_packed(value, packing, x), heads};
   const Pass& pass = packing.pass();
-  if (!pass.output_attentions && !is_hooked(*dropout)) {
+  const Interest interest =
+      is_hooked(*dropout) ? dropout->thaw_hook_site().interest() : Interest::none;
+  if (!pass.output_attentions && interest <= Interest::incidental) {
     return attend(packing, projections, dropout->probability());
   }
-  return attend_openly(packing, projections, [&](const at::Tensor& all, const at::Tensor& pairs) {
-    const bool idle = dropout->probability() == 0 && !is_hooked(*dropout);
-    at::Tensor kept = idle ? all : dropout->forward(all, Pass{.mask = pairs});
-    if (const auto output = pass.output.lock(); output && pass.output_attentions) {
-      output->attentions.push_back(kept);
-    }
-    return kept;
-  });
+  // Looking changes no bit: the values are those of the fused kernel, with the same dropout.
+  at::Tensor fused;
+  if (interest != Interest::edits && takes_kernels(projections.query)) {
+    const at::NoGradGuard no_grad;
+    const auto before =
+        dropout->probability() > 0 ? std::optional(RngState::capture()) : std::nullopt;
+    fused = attend(packing, projections, dropout->probability());
+    if (before) before->restore();
+  }
+  const at::Tensor open =
+      attend_openly(packing, projections, [&](const at::Tensor& all, const at::Tensor& pairs) {
+        const bool idle = dropout->probability() == 0 && interest == Interest::none;
+        at::Tensor kept = idle ? all : dropout->forward(all, Pass{.mask = pairs});
+        if (const auto output = pass.output.lock(); output && pass.output_attentions) {
+          output->attentions.push_back(kept);
+        }
+        return kept;
+      });
+  return fused.defined() ? with_gradient_of(fused, open.to(fused.scalar_type())) : open;
 }
 
 OutputImpl::OutputImpl(const text::EncoderConfig& config, int64_t in)

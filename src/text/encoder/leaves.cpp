@@ -48,7 +48,7 @@ at::Tensor EmbeddingImpl::packed(const Packing& /*packing*/, const at::Tensor& i
          ", but the model takes 0 to ", weight.size(0) - 1);
   }
   const bool plain = !options.sparse() && !options.max_norm() && !options.scale_grad_by_freq();
-  if (plain && weight.is_cpu() && weight.requires_grad() && is_training()) {
+  if (plain && weight.is_cpu() && weight.requires_grad() && is_training() && can_fuse({weight})) {
     return look_up(weight, ids, options.padding_idx(), memory_);
   }
   memory_->release();

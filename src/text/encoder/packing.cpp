@@ -7,6 +7,7 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "core/fusion.h"
 #include "core/messages.h"
 #include "core/parallel.h"
 
@@ -17,8 +18,9 @@ namespace {
 at::Tensor spread_rows(const at::Tensor& packed, const at::Tensor& places, int64_t rows) {
   std::vector<int64_t> shape = packed.sizes().vec();
   shape.front() = rows;
-  if (!packed.is_cpu() || packed.numel() == 0)
+  if (!packed.is_cpu() || packed.numel() == 0 || !can_fuse({packed})) {
     return packed.new_zeros(shape).index_copy_(0, places, packed);
+  }
 
   const at::Tensor source = packed.contiguous();
   at::Tensor padded = source.new_empty(shape);
@@ -61,6 +63,11 @@ struct MoveRows : torch::autograd::Function<MoveRows<Unpacks>> {
 }  // namespace
 
 Packing::Packing(Pass pass) : pass_(std::move(pass)) {
+  if (is_tracing()) {
+    fail("text::Encoder",
+         "it cannot be traced, since the shapes that it computes on depend on the ",
+         "values of the mask. Save it with save_encoder, and export that with transformers.");
+  }
   if (!mask().defined() || mask().dim() == 0) fail("text::Encoder", "a hook left no mask");
   pass_.mask = mask().to(at::kBool);
   places_ = mask().flatten().nonzero().flatten().contiguous();
@@ -82,12 +89,17 @@ at::Tensor Packing::pack(const at::Tensor& padded) const {
          " beside a mask of shape ", mask().sizes());
   }
   const at::Tensor flat = padded.flatten(0, leading - 1);
+  if (!can_fuse({flat})) return flat.index_select(0, places_);
   return tokens() == flat.size(0) ? flat : MoveRows<false>::apply(flat, places_, flat.size(0));
 }
 
 at::Tensor Packing::unpack(const at::Tensor& packed) const {
   const int64_t rows = mask().numel();
-  const at::Tensor flat = tokens() == rows ? packed : MoveRows<true>::apply(packed, places_, rows);
+  at::Tensor flat = packed;
+  if (tokens() != rows) {
+    flat = can_fuse({packed}) ? MoveRows<true>::apply(packed, places_, rows)
+                              : spread_rows(packed, places_, rows);
+  }
   return flat.unflatten(0, mask().sizes());
 }
 

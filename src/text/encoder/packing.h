@@ -18,7 +18,8 @@ struct Pass {
   at::Tensor mask;
   bool output_hidden_states = false;
   bool output_attentions = false;
-  /// Where those go. A call that is repeated after its forward has ended finds it gone.
+  /// Where those go, if the module has any to give. A call that is repeated after its forward has
+  /// ended finds it gone.
   std::weak_ptr<text::EncoderOutput> output;
 };
 
@@ -26,7 +27,9 @@ struct Pass {
 
 template <>
 struct thaw::HookFields<thaw::detail::Pass> {
-  static auto of(detail::Pass& pass) { return std::tie(pass.mask); }
+  static auto of(detail::Pass& pass) {
+    return std::tie(pass.mask, pass.output_hidden_states, pass.output_attentions, pass.output);
+  }
 };
 
 namespace thaw::detail {

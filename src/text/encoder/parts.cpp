@@ -40,6 +40,7 @@ LayersImpl::LayersImpl(const text::EncoderConfig& config) {
 at::Tensor LayersImpl::forward(const at::Tensor& x, const Pass& pass) {
   const Packing packing(pass);
   const auto output = pass.output_hidden_states ? pass.output.lock() : nullptr;
+  const Pass for_layer = pass.output_attentions ? pass : Pass{pass.mask};
   // The tokens change form only between a layer that is watched and one that is not.
   at::Tensor hidden = x;
   bool padded = true;
@@ -47,7 +48,7 @@ at::Tensor LayersImpl::forward(const at::Tensor& x, const Pass& pass) {
     const bool watched = pass.output_hidden_states || is_hooked(*layer);
     if (watched != padded) hidden = watched ? packing.unpack(hidden) : packing.pack(hidden);
     padded = watched;
-    hidden = padded ? layer->forward(hidden, pass) : layer->packed(packing, hidden);
+    hidden = padded ? layer->forward(hidden, for_layer) : layer->packed(packing, hidden);
     if (output) output->hidden_states.push_back(hidden);
   }
   return padded ? hidden : packing.unpack(hidden);

@@ -20,7 +20,8 @@ SentenceFiles read_sentence_files(std::string_view caller, const std::filesystem
   }
   for (const Json& module : parse_json(caller, files.at(list), concat(folder / list))) {
     const Json path = module.is_object() ? module.value("path", Json()) : Json();
-    if (!path.is_string() || path == "" || path == ".") continue;  // The encoder itself.
+    if (!path.is_string() || path.get<std::string>().empty() || path == ".")
+      continue;  // The encoder itself.
     const std::filesystem::path subfolder = path.get<std::string>();
     if (!is_plain_file_name(subfolder.native())) {
       fail(caller, folder / list, " puts a module in ", subfolder, ", which is not a plain name.");

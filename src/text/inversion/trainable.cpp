@@ -3,11 +3,14 @@
 // The rows become leaves that share the table's memory. The table stays a leaf too, but its
 // accumulator is replaced by a node that picks those rows out of each gradient and passes them on.
 // That needs nothing from the encoder, so it serves stock, tied and TorchScript modules alike.
+// A cast, a move or a cleared flag undoes it, so it is checked whenever an operator reads the
+// table.
 #include "core/trainable.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/nn/modules/embedding.h>
 
@@ -15,6 +18,7 @@
 #include <thaw/train/state_ref.h>
 
 #include "core/messages.h"
+#include "core/op_watcher.h"
 #include "text/inversion/accumulator.h"
 #include "text/inversion/placeholders.h"
 
@@ -61,17 +65,13 @@ namespace thaw::text {
 class TrainableTokens::Route : public torch::nn::Module {
  public:
   Route(const detail::EmbeddingTable& table, const std::vector<detail::PlaceholderRows>& selected)
-      : Module("TrainableTokens"), table_(table.weight()), loan_(table_) {
+      : Module("TrainableTokens"), table_(table.weight()), selected_(selected) {
     const c10::InferenceMode with_autograd(false);
-    std::vector<at::Tensor> ids;
-    for (const auto& [token, first, count] : selected) {
-      register_parameter(detail::parameter_name(token),
-                         table_.detach().narrow(0, first, count).detach());
-      ids.push_back(at::arange(first, first + count, table_.options().dtype(at::kLong)));
+    for (const auto& rows : selected) {
+      register_parameter(detail::parameter_name(rows.token), view_of(rows));
     }
-    node_ =
-        detail::PickTrainedRows::apply(at::cat(parameters()), at::cat(ids), table.rows()).grad_fn();
-    detail::set_accumulator(table_, node_);
+    loan_.emplace(table_, parameters());
+    connect();
 
     // Spares each backward a gradient of the table's size.
     for (const ModuleRef& owner : table.owners()) {
@@ -86,11 +86,6 @@ class TrainableTokens::Route : public torch::nn::Module {
   }
 
   ~Route() override {
-    if (!table_.requires_grad() || !table_.is_alias_of(parameters().front())) {
-      detail::log(LogLevel::warning,
-                  "the table of a TrainableTokens lost its requires_grad, or it ",
-                  "or the rows were cast, moved or replaced; the tokens have not learned since");
-    }
     for (const auto& weak : made_sparse_) {
       if (const auto embedding = weak.lock()) embedding->options.sparse(false);
     }
@@ -100,11 +95,62 @@ class TrainableTokens::Route : public torch::nn::Module {
   Route(const Route&) = delete;
   Route& operator=(const Route&) = delete;
 
+  /// The rows are the table's memory, and go where that goes.
+  void to(at::Device /*device*/, at::ScalarType /*dtype*/, bool /*non_blocking*/) override {
+    repair();
+  }
+  void to(at::ScalarType /*dtype*/, bool /*non_blocking*/) override { repair(); }
+  void to(at::Device /*device*/, bool /*non_blocking*/) override { repair(); }
+
+  void repair() {
+    if (std::exchange(is_repairing_, true)) return;
+    const auto done = c10::make_scope_exit([&] { is_repairing_ = false; });
+    loan_->renew();
+    const auto rows = parameters();
+    if (!table_.is_alias_of(rows.front())) {
+      for (size_t i = 0; i < rows.size(); ++i) {
+        rows[i].set_data(view_of(selected_[i]));
+        at::Tensor& gradient = rows[i].mutable_grad();
+        if (gradient.defined()) gradient = gradient.to(table_.device(), table_.scalar_type());
+      }
+    } else if (torch::autograd::impl::try_get_grad_accumulator(table_) == node_) {
+      return;
+    }
+    connect();
+  }
+
  private:
+  at::Tensor view_of(const detail::PlaceholderRows& rows) const {
+    const c10::InferenceMode with_autograd(false);
+    return table_.detach().narrow(0, rows.first, rows.count).detach();
+  }
+
+  void connect() {
+    const c10::InferenceMode with_autograd(false);
+    std::vector<at::Tensor> ids;
+    ids.reserve(selected_.size());
+    for (const auto& [_, first, count] : selected_) {
+      ids.push_back(at::arange(first, first + count, table_.options().dtype(at::kLong)));
+    }
+    node_ = detail::PickTrainedRows::apply(at::cat(parameters()), at::cat(ids), table_.size(0))
+                .grad_fn();
+    detail::set_accumulator(table_, node_);
+  }
+
+  void before(const detail::Operation& operation) {
+    const auto is_table = [&](const c10::IValue& input) {
+      return input.isTensor() && input.toTensor().is_same(table_);
+    };
+    if (loan_ && node_ && std::ranges::any_of(operation.inputs, is_table)) repair();
+  }
+
   at::Tensor table_;
-  detail::GradientLoan loan_;
+  std::vector<detail::PlaceholderRows> selected_;
+  std::optional<detail::GradientLoan> loan_;
   detail::AutogradNode node_;
   std::vector<std::weak_ptr<torch::nn::EmbeddingImpl>> made_sparse_;
+  bool is_repairing_ = false;
+  detail::OpWatcher watcher_{std::bind_front(&Route::before, this)};
 };
 
 TrainableTokens::TrainableTokens(const Vocabulary& tokenizer, const ModuleRef& encoder,
@@ -127,7 +173,9 @@ TrainableTokens& TrainableTokens::operator=(TrainableTokens&&) noexcept = defaul
 TrainableTokens::~TrainableTokens() = default;
 
 std::vector<at::Tensor> TrainableTokens::parameters() const {
-  return route_ ? route_->parameters() : std::vector<at::Tensor>();
+  if (!route_) return {};
+  route_->repair();
+  return route_->parameters();
 }
 
 std::shared_ptr<torch::nn::Module> TrainableTokens::module() const { return route_; }

@@ -38,16 +38,22 @@ at::Tensor draw_uniforms(size_t count) {
 
 std::vector<int> SentencePiece::sample_best_splits(std::string_view text, double alpha,
                                                    int count) const {
-  const auto splits = processor_->NBestEncodeAsImmutableProto(text, count);
-  if (splits.nbests_size() < 2) return best_split(text);
+  const auto splits = processor_->NBestEncodeAsIds(text, count);
+  if (splits.size() < 2) return best_split(text);
   std::vector<double> log_weights;
-  for (const auto& split : splits.nbests()) log_weights.push_back(alpha * split.score());
-  const size_t chosen = draw_index(log_weights, draw_uniforms(1).item<double>());
-  std::vector<int> pieces;
-  for (const auto& piece : splits.nbests(static_cast<int>(chosen)).pieces()) {
-    pieces.push_back(static_cast<int>(piece.id()));
+  for (const auto& split : splits) {
+    // A run of unknown characters is one token and has a score for each, so every character that a
+    // piece covers is one such score less. The text's own length is the same in every split.
+    double score = 0;
+    for (const int piece : split) {
+      if (processor_->IsUnknown(piece)) continue;
+      const auto characters = std::ranges::count_if(
+          processor_->IdToPiece(piece), [](char byte) { return !is_continuation_byte(byte); });
+      score += processor_->GetScore(piece) - unknown_score_ * static_cast<double>(characters);
+    }
+    log_weights.push_back(alpha * score);
   }
-  return pieces;
+  return splits[draw_index(log_weights, draw_uniforms(1).item<double>())];
 }
 
 // total[i] is the log of the summed weights of all splits of text[i..]. It is filled from the end;
