@@ -13,8 +13,10 @@
 #include "core/json.h"
 #include "core/messages.h"
 #include "core/paths.h"
+#include "core/trainable.h"
 #include "parallel/buckets.h"
 #include "parallel/communicator.h"
+#include "parallel/gradient_stamps.h"
 #include "parallel/gradients.h"
 
 namespace thaw::parallel {
@@ -36,6 +38,12 @@ struct ModelTensors {
         parameters.emplace_back(detail::join_path(path, name), parameter);
         if (parameter.dim() == 2 && module.type_name().starts_with("Embedding")) {
           tables.insert(parameters.back().first);
+        }
+        // The rows of a TrainableTokens, whether or not the model holds its module.
+        for (int index = 0; const auto& taker : detail::GradientLoan::takers_of(parameter)) {
+          if (!seen.insert(taker.unsafeGetTensorImpl()).second) continue;
+          parameters.emplace_back(concat(detail::join_path(path, name), "[token ", index++, "]"),
+                                  taker);
         }
       }
       for (const auto& [name, buffer] : named_buffers(module, false)) {
@@ -102,17 +110,22 @@ struct StepReport {
   double weight = 0;
   std::string parameters;  // One of those marks for each.
   std::vector<size_t> live_buffers;
+  bool ran_backward = false;
+  bool lacks_weight = false;  // After an uneven share.
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(StepReport, weight, parameters, live_buffers)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(StepReport, weight, parameters, live_buffers, ran_backward,
+                                 lacks_weight)
 };
 
 std::vector<StepReport> gather_reports(std::string_view caller, Communicator& ranks,
-                                       const ModelTensors& tensors, double weight) {
-  StepReport own{.weight = weight, .live_buffers = tensors.live_buffers};
+                                       const ModelTensors& tensors, StepReport own,
+                                       const detail::GradientStamps& averaged) {
+  own.live_buffers = tensors.live_buffers;
   for (const auto& [_, parameter] : tensors.parameters) {
-    own.parameters += !parameter.requires_grad()                 ? StepReport::frozen
-                      : weight > 0 && parameter.grad().defined() ? StepReport::used
-                                                                 : StepReport::unused;
+    own.ran_backward = own.ran_backward || averaged.is_new(parameter.grad());
+    own.parameters += !parameter.requires_grad()                     ? StepReport::frozen
+                      : own.weight > 0 && parameter.grad().defined() ? StepReport::used
+                                                                     : StepReport::unused;
   }
   std::string message;
   Json::to_msgpack(Json(own), message);
@@ -136,14 +149,17 @@ void check_same_frozen_set(std::string_view caller, const ModelTensors& tensors,
   }
 }
 
-/// Whether there is something to train, and yet no rank has a gradient.
-bool lacks_all_gradients(const std::vector<StepReport>& reports) {
-  const auto any_is = [&](char mark) {
-    return std::ranges::any_of(reports, [&](const auto& report) {
-      return report.parameters.find(mark) != std::string::npos;
-    });
-  };
-  return any_is(StepReport::unused) && !any_is(StepReport::used);
+void check_is_a_step(std::string_view caller, const std::vector<StepReport>& reports) {
+  if (std::ranges::any_of(reports, &StepReport::lacks_weight)) {
+    fail(caller, "World::share has divided a batch unevenly, so the ranks must not count alike. ",
+         "Give each rank's number of examples as the weight.");
+  }
+  const bool trains =
+      reports[0].parameters.find_first_not_of(StepReport::frozen) != std::string::npos;
+  if (trains && std::ranges::none_of(reports, &StepReport::ran_backward)) {
+    fail(caller, "no rank has a new gradient. Call it once a step, after backward, on the model ",
+         "whose parameters the optimizer has.");
+  }
 }
 
 /// Leaves a dense gradient on each parameter that any rank used, and returns those gradients.
@@ -172,10 +188,16 @@ int64_t broadcast_tensors(const Communicator& ranks, const std::vector<at::Tenso
 
 }  // namespace
 
+struct DataParallel::LastStep : detail::GradientStamps {};
+
 DataParallel::DataParallel(const World& world, ModuleRef model, const DataParallelOptions& options)
-    : communicator_(world.communicator_.get()), model_(std::move(model)), options_(options) {
+    : world_(&world),
+      world_lifetime_(watch_lifetime(world)),
+      model_(std::move(model)),
+      options_(options),
+      last_step_(std::make_shared<LastStep>()) {
   constexpr auto caller = "parallel::DataParallel";
-  auto& ranks = *communicator_;
+  auto& ranks = *world.communicator_;
   const ModelTensors tensors(model_);
   check_same(caller, ranks, "the model", tensors.describe());
   check_same(caller, ranks, "the schedule", options.freezer ? options.freezer->table() : "");
@@ -196,25 +218,25 @@ DataParallel::DataParallel(const World& world, ModuleRef model, const DataParall
   ranks.transfer([&] { broadcast_tensors(ranks, all, options.bucket_bytes); });
 }
 
-int64_t DataParallel::average_gradients(double weight) const {
+int64_t DataParallel::average_gradients(std::optional<double> weight) const {
   constexpr auto caller = "parallel::DataParallel::average_gradients";
-  auto& ranks = *communicator_;
+  if (world_lifetime_.expired()) fail(caller, "the World has been destroyed.");
+  auto& ranks = *world_->communicator_;
   if (ranks.size() == 1) {
-    detail::normalize_weights(caller, {weight});
+    detail::normalize_weights(caller, {weight.value_or(1)});
     return 0;
   }
   const ModelTensors tensors(model_);
   check_same(caller, ranks, "the model", tensors.describe());
-  const auto reports = gather_reports(caller, ranks, tensors, weight);
+  const bool lacks_weight = world_->shared_unevenly_.exchange(false) && !weight;
+  const auto reports =
+      gather_reports(caller, ranks, tensors,
+                     {.weight = weight.value_or(1), .lacks_weight = lacks_weight}, *last_step_);
   check_same_frozen_set(caller, tensors, reports);
   std::vector<double> weights(reports.size());
   std::ranges::transform(reports, weights.begin(), &StepReport::weight);
   const double share = detail::normalize_weights(caller, weights)[ranks.rank()];
-  if (ranks.rank() == 0 && lacks_all_gradients(reports) && !std::exchange(warned_, true)) {
-    detail::log(LogLevel::warning,
-                "average_gradients found no gradient on any rank. Call it after ",
-                "backward, on the model whose parameters the optimizer has.");
-  }
+  check_is_a_step(caller, reports);
 
   std::vector<at::Tensor> buffers;
   if (options_.sync_buffers) {
@@ -226,6 +248,8 @@ int64_t DataParallel::average_gradients(double weight) const {
                                    options_.bucket_bytes);
     bytes += broadcast_tensors(ranks, buffers, options_.bucket_bytes);
   });
+  last_step_->clear();
+  for (const auto& [_, parameter] : tensors.parameters) last_step_->add(parameter.grad());
   return bytes;
 }
 

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include <ATen/Parallel.h>
+#include <ATen/core/grad_mode.h>
 
 #include <thaw/parallel/world.h>
 
@@ -26,6 +27,10 @@ World::~World() { detail::set_has_other_ranks(false); }
 int World::rank() const { return communicator_->rank(); }
 int World::size() const { return communicator_->size(); }
 int World::local_rank() const { return communicator_->local_rank(); }
+
+void World::note_share(size_t examples) const {
+  if (at::GradMode::is_enabled() && examples % size() != 0) shared_unevenly_ = true;
+}
 
 double World::mean(double value, double weight) const {
   constexpr auto caller = "parallel::World::mean";

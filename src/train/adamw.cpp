@@ -5,10 +5,12 @@
 
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/variable.h>
+#include <torch/serialize/archive.h>
 
 #include <thaw/train/adamw.h>
 
 #include "core/messages.h"
+#include "train/adamw_state.h"
 
 namespace thaw {
 namespace {
@@ -53,12 +55,28 @@ at::Tensor laid_out_like(const at::Tensor& tensor, const at::Tensor& weights) {
   return alike ? tensor : at::empty_like(weights).copy_(tensor);
 }
 
+at::Tensor weights_to_update(const at::Tensor& parameter,
+                             std::unique_ptr<torch::optim::OptimizerParamState>& state) {
+  at::Tensor dense = parameter.is_non_overlapping_and_dense() ? parameter : parameter.contiguous();
+  if (!parameter.is_floating_point() || parameter.element_size() >= 4) return dense;
+  at::Tensor& wide = detail::WideAdamWState::widen(state).weights;
+  const at::Tensor present = dense.to(at::kFloat);
+  if (!wide.defined()) return wide = present;
+  wide = laid_out_like(wide, present);
+  // A value that something else has written since, such as a load, is taken over.
+  return at::where_out(wide, wide.to(parameter.scalar_type()) == parameter, wide, present);
+}
+
+std::string wide_weights_key(size_t group, size_t position) {
+  return detail::concat("float32_weights_", group, "_", position);
+}
+
 /// Parameters that one call of the kernel updates: of one group, device, dtype and step count.
 class FusedBatch {
  public:
-  void add(const at::Tensor& parameter, AdamWState& state, bool amsgrad) {
-    const at::Tensor weights =
-        parameter.is_non_overlapping_and_dense() ? parameter : parameter.contiguous();
+  /// `weights` is the parameter, or a dense copy that the kernel is to update in its place.
+  void add(const at::Tensor& parameter, const at::Tensor& weights, AdamWState& state,
+           bool amsgrad) {
     const auto append = [](std::vector<at::Tensor>& list, const at::Tensor& tensor) {
       list.push_back(tensor.is_complex() ? at::view_as_real(tensor) : tensor);
     };
@@ -142,14 +160,41 @@ at::Tensor AdamW::step(LossClosure closure) {
       if (!needs_update(parameter)) continue;
       auto& slot = state_[parameter.unsafeGetTensorImpl()];
       if (!slot) slot = std::make_unique<AdamWState>();
+      const at::Tensor weights = weights_to_update(parameter, slot);
       auto& state = static_cast<AdamWState&>(*slot);
       const at::Device device = parameter.device();
-      batches[{++state.step(), device.type(), device.index(), parameter.scalar_type()}].add(
-          parameter, state, options.amsgrad());
+      batches[{++state.step(), device.type(), device.index(), weights.scalar_type()}].add(
+          parameter, weights, state, options.amsgrad());
     }
     for (const auto& [key, batch] : batches) batch.update(options, std::get<0>(key));
   }
   return loss;
+}
+
+void AdamW::save(torch::serialize::OutputArchive& archive) const {
+  torch::optim::AdamW::save(archive);
+  for (size_t group = 0; group < param_groups_.size(); ++group) {
+    const auto& parameters = param_groups_[group].params();
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      const auto state = state_.find(parameters[i].unsafeGetTensorImpl());
+      if (state == state_.end()) continue;
+      const at::Tensor wide = detail::WideAdamWState::weights_of(*state->second);
+      if (wide.defined()) archive.write(wide_weights_key(group, i), c10::IValue(wide));
+    }
+  }
+}
+
+void AdamW::load(torch::serialize::InputArchive& archive) {
+  torch::optim::AdamW::load(archive);
+  for (size_t group = 0; group < param_groups_.size(); ++group) {
+    const auto& parameters = param_groups_[group].params();
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (c10::IValue wide; archive.try_read(wide_weights_key(group, i), wide)) {
+        detail::WideAdamWState::widen(state_.at(parameters[i].unsafeGetTensorImpl())).weights =
+            wide.toTensor();
+      }
+    }
+  }
 }
 
 }  // namespace thaw

@@ -8,7 +8,7 @@
 #include <thaw/train/lr_schedule.h>
 
 #include "core/messages.h"
-#include "train/checkpoint/restored_rate.h"
+#include "train/rate_history.h"
 
 namespace thaw {
 namespace {
@@ -34,6 +34,11 @@ double ramp(int64_t step, int64_t length) {
   return step >= length ? 1.0 : static_cast<double>(step) / static_cast<double>(length);
 }
 
+std::optional<std::weak_ptr<const void>> lifetime_of(const torch::optim::Optimizer& optimizer) {
+  const auto* lifetime = dynamic_cast<const detail::Lifetime*>(&optimizer);
+  return lifetime != nullptr ? std::optional(watch_lifetime(*lifetime)) : std::nullopt;
+}
+
 double thaw_factor(const FreezeGroup& group, int64_t step, int64_t length) {
   for (const auto& window : group.windows) {
     if (window.begin > 0 && window.contains(step)) return ramp(step - window.begin, length);
@@ -56,60 +61,88 @@ double LrSchedule::factor(int64_t step) const {
 }
 
 LrScheduler::LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& schedule)
-    : optimizer_(&optimizer), schedule_(schedule) {
+    : optimizer_(&optimizer), optimizer_lifetime_(lifetime_of(optimizer)), schedule_(schedule) {
   check_lr_schedule("LrScheduler", schedule);
   if (schedule.thaw_warmup_steps > 0) {
     detail::fail("LrScheduler", "thaw_warmup_steps needs the Freezer as a third argument.");
   }
-  for (const auto& group : optimizer.param_groups()) {
-    rates_.push_back({detail::programs_rate(group.options())});
+  for (auto& group : optimizer.param_groups()) {
+    rates_.push_back({detail::scheduled_rate(group.options())});
   }
 }
 
 LrScheduler::LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& schedule,
                          const Freezer& freezer)
-    : optimizer_(&optimizer), schedule_(schedule) {
+    : optimizer_(&optimizer), optimizer_lifetime_(lifetime_of(optimizer)), schedule_(schedule) {
   check_lr_schedule("LrScheduler", schedule);
   if (dynamic_cast<torch::optim::LBFGS*>(&optimizer) != nullptr) {
     detail::fail("LrScheduler", "LBFGS moves all parameters as one vector, frozen ones included, ",
                  "so it cannot follow a Freezer.");
   }
+  if (schedule.thaw_warmup_steps == 0) {
+    *this = LrScheduler(optimizer, schedule);
+    return;
+  }
+  freezer_lifetime_ = freezer.groups_lifetime();
   std::unordered_map<const void*, const FreezeGroup*> freeze_groups;
   for (const auto& group : freezer.groups()) {
-    if (schedule.thaw_warmup_steps == 0) break;
     for (const auto& tensor : group.parameters)
       freeze_groups[tensor.unsafeGetTensorImpl()] = &group;
   }
 
   std::vector<torch::optim::OptimizerParamGroup> split;
-  for (const auto& group : optimizer.param_groups()) {
+  std::vector<detail::ScheduledRate> records;
+  for (auto& group : optimizer.param_groups()) {
     std::unordered_map<const FreezeGroup*, size_t> parts;
     for (const auto& parameter : group.params()) {
       const FreezeGroup* thaws_with = freeze_groups[parameter.unsafeGetTensorImpl()];
       const auto [part, is_new] = parts.emplace(thaws_with, split.size());
       if (is_new) {
         split.emplace_back(std::vector<at::Tensor>(), group.options().clone());
-        rates_.push_back({detail::programs_rate(group.options()), thaws_with});
+        records.push_back(*detail::scheduled_rate(group.options()));
+        rates_.push_back({.thaws_with = thaws_with});
       }
       split[part->second].params().push_back(parameter);
     }
   }
-  optimizer.param_groups().swap(split);
+  // An earlier scheduler on the same groups goes on sharing their records.
+  if (split.size() != optimizer.param_groups().size()) optimizer.param_groups().swap(split);
+  for (size_t i = 0; i < rates_.size(); ++i) {
+    rates_[i].record = detail::scheduled_rate(optimizer.param_groups()[i].options(), records[i]);
+  }
 }
 
 void LrScheduler::apply(int64_t step) {
+  if (optimizer_lifetime_ && optimizer_lifetime_->expired()) {
+    detail::fail("LrScheduler::apply", "the optimizer has been destroyed or moved from.");
+  }
+  if (freezer_lifetime_ && freezer_lifetime_->expired()) {
+    detail::fail("LrScheduler::apply", "the Freezer that this was made with has been destroyed or ",
+                 "replaced by another. Make a new LrScheduler.");
+  }
   auto& groups = optimizer_->param_groups();
   if (groups.size() != rates_.size()) {
     detail::fail("LrScheduler::apply", "the optimizer has ", groups.size(), " groups, but had ",
                  rates_.size(), " when this was made. Add every group first, frozen or not.");
   }
   const double factor = schedule_.factor(step);
+  const int64_t earlier = std::max<int64_t>(step - 1, 0);
+  const double earlier_factor = schedule_.factor(earlier);
   for (size_t i = 0; i < groups.size(); ++i) {
-    const auto& [full, thaws_with] = rates_[i];
-    const double own =
-        thaws_with == nullptr ? 1.0 : thaw_factor(*thaws_with, step, schedule_.thaw_warmup_steps);
-    detail::set_absolute_rate(groups[i].options(), full * factor * own);
+    detail::ScheduledRate& record = *rates_[i].record;
+    const auto rate_at = [&, group = rates_[i].thaws_with](int64_t when, double share) {
+      return record.full * share *
+             (group == nullptr ? 1.0 : thaw_factor(*group, when, schedule_.thaw_warmup_steps));
+    };
+    // torch::load brings back a rate of this very schedule, which is nobody's change.
+    const double present = groups[i].options().get_lr();
+    const bool was_loaded = step != next_step_ && (present == rate_at(step, factor) ||
+                                                   present == rate_at(earlier, earlier_factor));
+    if (!was_loaded) record.full = record.full_given(present);
+    record.set = rate_at(step, factor);
+    detail::set_absolute_rate(groups[i].options(), record.set);
   }
+  next_step_ = step + 1;
 }
 
 }  // namespace thaw

@@ -10,7 +10,6 @@
 
 #include "core/messages.h"
 #include "core/paths.h"
-#include "core/selection.h"
 #include "freeze/anatomy.h"
 
 namespace thaw {
@@ -30,22 +29,12 @@ class ParameterSettings {
  public:
   explicit ParameterSettings(at::Tensor tensor) : tensor_(std::move(tensor)) {}
 
-  void add_name(const std::string& name, bool in_norm, const ParameterGroupOptions& options,
-                const std::vector<std::string>& layers) {
-    std::optional<double> lr;
-    std::optional<double> weight_decay;
-    for (const auto& rule : options.rules) {
-      if (!rule.select.covers(name)) continue;
-      if (rule.lr) lr = rule.lr;
-      if (rule.weight_decay) weight_decay = rule.weight_decay;
-    }
-    merge(lr_, lr, name, "learning rates");
-    merge(weight_decay_, weight_decay, name, "weight decays");
-    no_decay_ |= !options.decay_biases_and_norms && (in_norm || detail::is_bias(name));
-    if (options.layers && options.layers->covers(name)) {
-      const auto layer = std::ranges::find(layers, detail::layer_of(*options.layers, name));
-      depth_ = std::max(depth_, std::distance(layer, layers.end()));
-    }
+  /// `said` is what the rules say of this name, and `depth` is 0 outside the layers.
+  void add_name(const std::string& name, const GroupRule& said, bool is_exempt, size_t depth) {
+    merge(lr_, said.lr, name, "learning rates");
+    merge(weight_decay_, said.weight_decay, name, "weight decays");
+    no_decay_ |= is_exempt;
+    depth_ = std::max(depth_, depth);
   }
 
   ParameterGroup as_group(double layer_decay) const {
@@ -78,7 +67,7 @@ class ParameterSettings {
   Setting weight_decay_;
   bool no_decay_ = false;
   /// 1 for the last layer. A tensor that layers share belongs to the lowest.
-  std::ptrdiff_t depth_ = 0;
+  size_t depth_ = 0;
 };
 
 template <class... Options>
@@ -95,8 +84,18 @@ bool set_weight_decay(torch::optim::OptimizerOptions& options, double value) {
 std::vector<ParameterGroup> parameter_groups(const ModuleRef& model,
                                              const ParameterGroupOptions& options) {
   constexpr std::string_view caller = "parameter_groups";
+  const auto modules = named_modules(model);
+  const detail::Anatomy anatomy(caller, modules);
+  const StateDict parameters = named_parameters(model);
+  std::unordered_map<std::string, GroupRule> said;
   for (const auto& rule : options.rules) {
-    detail::select_parameters(caller, model, rule.select);
+    auto names = anatomy.covered_by(rule.select);
+    std::erase_if(names, [&](const auto& name) { return !parameters.contains(name); });
+    if (names.empty()) fail(caller, quote(rule.select.text()), " has no parameters.");
+    for (const auto& name : names) {
+      if (rule.lr) said[name].lr = rule.lr;
+      if (rule.weight_decay) said[name].weight_decay = rule.weight_decay;
+    }
     check_rate(caller, "the lr of " + quote(rule.select.text()), rule.lr);
     check_rate(caller, "the weight_decay of " + quote(rule.select.text()), rule.weight_decay);
   }
@@ -104,17 +103,21 @@ std::vector<ParameterGroup> parameter_groups(const ModuleRef& model,
   if (options.layer_decay != 1.0 && !options.layers) {
     fail(caller, R"(layer_decay needs the layers, such as .layers = "embeddings, blocks.*".)");
   }
-  std::vector<std::string> layers;
-  if (options.layers) layers = detail::find_layers(caller, model, *options.layers);
+  const auto layers = options.layers ? anatomy.layers(*options.layers) : detail::Layers();
 
   std::vector<ParameterSettings> settings;
   std::unordered_map<const void*, size_t> positions;
-  for (const auto& [path, module] : named_modules(model)) {
+  for (const auto& [path, module] : modules) {
     for (const auto& [name, tensor] : named_parameters(module, false)) {
       const auto [at, is_new] = positions.emplace(tensor.unsafeGetTensorImpl(), settings.size());
       if (is_new) settings.emplace_back(tensor);
-      settings[at->second].add_name(detail::join_path(path, name), detail::is_norm_layer(module),
-                                    options, layers);
+      const std::string full_name = detail::join_path(path, name);
+      const bool is_exempt =
+          tensor.dim() == 0 || detail::is_bias(name) || detail::is_norm_layer(module);
+      const auto layer = layers.positions.find(full_name);
+      settings[at->second].add_name(
+          full_name, said[full_name], is_exempt && !options.decay_biases_and_norms,
+          layer == layers.positions.end() ? 0 : layers.names.size() - layer->second);
     }
   }
 

@@ -99,7 +99,11 @@ void ShuffleSampler::load(torch::serialize::InputArchive& archive) {
   const ShuffleSamplerOptions options{.seed = static_cast<uint64_t>(read("seed")),
                                       .start = {read("epoch"), read("offset")},
                                       .drop_last = drop_last_};
-  *this = ShuffleSampler(read("size"), options);
+  if (read("size") != static_cast<int64_t>(size_)) {
+    detail::fail(caller, "the archive is of a sampler for ", read("size"),
+                 " examples, and this one has ", size_, ".");
+  }
+  *this = ShuffleSampler(size_, options);
 }
 
 }  // namespace thaw

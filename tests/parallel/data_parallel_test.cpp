@@ -5,6 +5,7 @@
 #include <thaw/train/sampler.h>
 #include <thaw/weights/load.h>
 
+#include "core/trainable.h"
 #include "parallel/launch.h"
 
 namespace {
@@ -171,25 +172,44 @@ TEST_CASE("buffers start as rank 0's, and follow them while they change", "[.all
   CHECK(parallel.average_gradients() == (sync ? 24 + 24 + 8 : 24));
   CHECK_CLOSE(model->running_mean, torch::full({3}, sync ? 0.1 : 0.1 * (world.rank() + 1)), 1e-7);
   model->eval();
+  model(torch::ones({2, 3})).sum().backward();
   CHECK(parallel.average_gradients() == 24);
 }
 
-TEST_CASE("a step without any gradient is warned of, once", "[.all-ranks]") {
+TEST_CASE("a call before backward, or without a weight after an uneven share, is refused",
+          "[.all-ranks]") {
   const auto& world = shared_world();
   torch::nn::Linear model(2, 1);
   const DataParallel parallel(world, model);
-  const thaw::testing::LogCapture log;
-  if (world.rank() == 1) model(torch::ones({2})).sum().backward();
+  const auto backward = [&] {
+    if (world.rank() == 1) model(torch::ones({2})).sum().backward();
+  };
+  CHECK_FAILS(parallel.average_gradients(1), "no rank has a new gradient");
+  backward();
   parallel.average_gradients();
-  model->zero_grad();
+  CHECK_FAILS(parallel.average_gradients(), "no rank has a new gradient");
+  model->zero_grad(/*set_to_none=*/false);
+  CHECK_FAILS(parallel.average_gradients(), "no rank has a new gradient");
   {
     const auto frozen = thaw::freeze(model);
-    parallel.average_gradients();
+    CHECK_NOTHROW(parallel.average_gradients());
   }
-  CHECK(log.lines.empty());
-  parallel.average_gradients();
-  parallel.average_gradients();
-  CHECK(log.lines.size() == (world.rank() == 0 ? 1 : 0));
+  backward();
+  world.share(Rows(world.size() + 1));
+  CHECK_FAILS(parallel.average_gradients(), "divided a batch unevenly");
+  world.share(Rows(world.size()));
+  CHECK_NOTHROW(parallel.average_gradients());
+}
+
+TEST_CASE("the rows that take a table's gradient are averaged with it", "[.all-ranks]") {
+  const auto& world = shared_world();
+  const torch::nn::Embedding table(3, 2);
+  const auto rows = torch::zeros({1, 2}, torch::requires_grad());
+  const thaw::detail::GradientLoan loan(table->weight, {rows});
+  const DataParallel parallel(world, table);
+  (rows * world.rank()).sum().backward();
+  parallel.average_gradients(1);
+  CHECK_CLOSE(rows.grad(), torch::full({1, 2}, (world.size() - 1) / 2.0), 1e-6);
 }
 
 TEST_CASE("each rank has its own dropout masks and its own share", "[.all-ranks]") {

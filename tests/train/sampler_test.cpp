@@ -85,7 +85,7 @@ TEST_CASE("a sampler is resized, saved and loaded") {
   CHECK(sampler.next(7) == thaw::ShuffleSampler(20, {.seed = UINT64_MAX}).batch(3, 7));
   std::stringstream bytes;
   torch::save(sampler, bytes);
-  thaw::ShuffleSampler loaded(1);
+  thaw::ShuffleSampler loaded(20);
   torch::load(loaded, bytes);
   CHECK(loaded.next(20) == sampler.next(20));
   CHECK_FALSE(loaded.next(20));

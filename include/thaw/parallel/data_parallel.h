@@ -10,6 +10,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 
 #include <thaw/core/api.h>
 #include <thaw/core/module_ref.h>
@@ -42,13 +44,19 @@ class THAW_API DataParallel {
   /// it after the step's last backward pass. `weight` is what this rank's loss is a mean over, such
   /// as its examples, and may be 0. A gradient that a rank lacks counts as zeros; one that all lack
   /// stays undefined. Returns the bytes of tensors that were exchanged.
-  int64_t average_gradients(double weight = 1.0) const;
+  ///
+  /// Without a weight the ranks count alike, which is an error after an uneven World::share. So is
+  /// a call before which no rank has run a backward pass.
+  int64_t average_gradients(std::optional<double> weight = std::nullopt) const;
 
  private:
-  detail::Communicator* communicator_;
+  struct LastStep;
+
+  const World* world_;
+  std::weak_ptr<const void> world_lifetime_;
   ModuleRef model_;
   DataParallelOptions options_;
-  mutable bool warned_ = false;
+  std::shared_ptr<LastStep> last_step_;
 };
 
 }  // namespace thaw::parallel

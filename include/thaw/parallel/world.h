@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -43,6 +44,7 @@ class THAW_API World final : public Ranks {
   /// a part can be empty.
   template <class Example>
   std::vector<Example> share(const std::vector<Example>& batch) const {
+    note_share(batch.size());
     const auto start_of = [&](size_t part) {
       return batch.begin() + part * (batch.size() / size()) + std::min(part, batch.size() % size());
     };
@@ -58,7 +60,11 @@ class THAW_API World final : public Ranks {
  private:
   friend class DataParallel;
 
+  void note_share(size_t examples) const;
+
   std::unique_ptr<detail::Communicator> communicator_;
+  /// A batch to train on was divided unevenly, and no gradients have been averaged since.
+  mutable std::atomic<bool> shared_unevenly_ = false;
 };
 
 }  // namespace thaw::parallel

@@ -7,6 +7,7 @@
 #include <torch/optim/adamw.h>
 
 #include <thaw/core/api.h>
+#include <thaw/core/lifetime.h>
 #include <thaw/train/parameter_groups.h>
 
 namespace thaw {
@@ -31,13 +32,16 @@ struct AdamWOptions {
 /// whatever schedules or saves libtorch's AdamW works on this one.
 ///
 /// A parameter gets its state at its first update. One that does not require a gradient is never
-/// updated, even if it still has one.
-class THAW_API AdamW : public torch::optim::AdamW {
+/// updated, even if it still has one. One of half precision is updated in a float32 copy, with
+/// float32 moments, since most steps are smaller than its own last bit.
+class THAW_API AdamW : public torch::optim::AdamW, public detail::Lifetime {
  public:
   explicit AdamW(const std::vector<ParameterGroup>& groups, const AdamWOptions& options = {});
   explicit AdamW(std::vector<at::Tensor> parameters, const AdamWOptions& options = {});
 
   at::Tensor step(LossClosure closure = nullptr) override;
+  void save(torch::serialize::OutputArchive& archive) const override;
+  void load(torch::serialize::InputArchive& archive) override;
 };
 
 }  // namespace thaw

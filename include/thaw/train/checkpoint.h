@@ -77,7 +77,8 @@ class THAW_API Checkpointer {
  public:
   /// Touches no file. An optimizer that cannot be saved, such as LBFGS, is an error. A TorchScript
   /// model runs unoptimised from now on, so that its results do not depend on how long it has run.
-  Checkpointer(std::filesystem::path folder, ModuleRef model, CheckpointOptions options = {});
+  Checkpointer(const std::filesystem::path& folder, ModuleRef model,
+               CheckpointOptions options = {});
 
   /// Writes FOLDER/step-N, removes this run's oldest beyond `keep`, and returns the path. After a
   /// crash at any moment the checkpoint is whole or absent. Gradients are not saved, so call it

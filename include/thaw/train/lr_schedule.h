@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include <torch/optim/optimizer.h>
@@ -10,6 +12,10 @@
 #include <thaw/freeze/freezer.h>
 
 namespace thaw {
+
+namespace detail {
+struct ScheduledRate;
+}
 
 enum class LrDecay { linear, cosine };
 
@@ -30,8 +36,9 @@ struct THAW_API LrSchedule {
   double factor(int64_t step) const;
 };
 
-/// Sets the learning rates of any optimizer. The rates that it finds when it is made are the full
-/// ones. The optimizer and the Freezer must outlive its use.
+/// Sets the learning rates of any optimizer. The full rates are those that it finds, or that an
+/// earlier LrScheduler found, until someone else sets another. The optimizer and the Freezer must
+/// outlive its use.
 class THAW_API LrScheduler {
  public:
   LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& schedule);
@@ -45,13 +52,16 @@ class THAW_API LrScheduler {
 
  private:
   struct Rate {
-    double full = 0.0;
+    std::shared_ptr<detail::ScheduledRate> record;
     const FreezeGroup* thaws_with = nullptr;
   };
 
   torch::optim::Optimizer* optimizer_;
+  std::optional<std::weak_ptr<const void>> optimizer_lifetime_;
+  std::optional<std::weak_ptr<const void>> freezer_lifetime_;
   LrSchedule schedule_;
   std::vector<Rate> rates_;
+  int64_t next_step_ = 0;
 };
 
 }  // namespace thaw

@@ -35,7 +35,8 @@ struct GroupRule {
 
 struct ParameterGroupOptions {
   std::vector<GroupRule> rules;
-  /// Biases and the parameters of norm layers have no weight decay unless this is set.
+  /// Biases, the parameters of norm layers, and scalars such as a learnt temperature have no weight
+  /// decay unless this is set.
   bool decay_biases_and_norms = false;
   /// The layers for layer-wise decay, such as "embeddings, encoder.layer.*".
   std::optional<Selector> layers;

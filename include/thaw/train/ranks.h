@@ -6,11 +6,12 @@
 #include <vector>
 
 #include <thaw/core/api.h>
+#include <thaw/core/lifetime.h>
 
 namespace thaw {
 
 /// Implement it to checkpoint a run over a transport of your own.
-class THAW_API Ranks {
+class THAW_API Ranks : public detail::Lifetime {
  public:
   virtual ~Ranks() = default;
 

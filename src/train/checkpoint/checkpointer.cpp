@@ -4,6 +4,7 @@
 
 #include <thaw/train/checkpoint.h>
 
+#include "core/borrowed.h"
 #include "core/files.h"
 #include "train/checkpoint/other_ranks.h"
 #include "train/checkpoint/parts.h"
@@ -56,11 +57,27 @@ std::optional<StoredCheckpoint> latest_whole(std::string_view caller, const fs::
   return std::nullopt;
 }
 
+detail::Borrowed list_borrowed(const CheckpointOptions& options) {
+  detail::Borrowed borrowed;
+  borrowed.add("the optimizer", options.optimizer);
+  borrowed.add("the Freezer", options.freezer);
+  borrowed.add("the RngTracker", options.rng);
+  borrowed.add("the World", options.ranks);
+  for (const auto& [name, optimizer] : options.optimizers) {
+    borrowed.add("the optimizer " + detail::quote(name), optimizer);
+  }
+  for (const auto& [name, ref] : options.state) {
+    borrowed.add("the state " + detail::quote(name), ref.state().get());
+  }
+  return borrowed;
+}
+
 }  // namespace
 
 struct Checkpointer::Run {
   const Ranks& ranks(std::string_view caller) const {
     static const OneProcess alone;
+    borrowed.check(caller);
     if (options.ranks == nullptr && detail::has_other_ranks()) {
       fail(caller,
            "this process is one of several ranks, and the Checkpointer was not given them. ",
@@ -79,6 +96,7 @@ struct Checkpointer::Run {
                    std::map<std::string, StateDict> states) {
     detail::Manifest manifest{.progress = progress,
                               .settings = options.settings,
+                              .best = options.best,
                               .ranks = ranks(caller).size(),
                               .threads = at::get_num_threads()};
     for (const auto& part : parts) manifest.parts[part.name].per_rank = part.state->is_per_rank();
@@ -130,29 +148,34 @@ struct Checkpointer::Run {
     return progress;
   }
 
-  fs::path folder;
+  /// As the user wrote it, while that names the same folder.
+  const fs::path& shown_folder() const { return fs::absolute(given) == folder ? given : folder; }
+
+  fs::path given;
   ModuleRef model;
   CheckpointOptions options;
+  fs::path folder = fs::absolute(given);
   std::vector<detail::RunPart> parts = detail::list_parts(model, options);
   std::shared_ptr<detail::Lineage> lineage = detail::Lineage::of(model);
   std::shared_ptr<detail::CheckpointFolder> held;
+  detail::Borrowed borrowed = list_borrowed(options);
 };
 
-Checkpointer::Checkpointer(fs::path folder, ModuleRef model, CheckpointOptions options) {
+Checkpointer::Checkpointer(const fs::path& folder, ModuleRef model, CheckpointOptions options) {
   constexpr auto caller = "Checkpointer";
   if (folder.empty()) fail(caller, "the folder's path is empty.");
   if (options.keep < 1) fail(caller, "keep is ", options.keep, "; it must be at least 1.");
   if (options.best && (options.best->metric.empty() || options.best->keep < 1)) {
     fail(caller, "`best` needs the name of a metric, and a keep of at least 1.");
   }
-  run_ = std::make_shared<Run>(Run{std::move(folder), std::move(model), std::move(options)});
+  run_ = std::make_shared<Run>(Run{folder, std::move(model), std::move(options)});
 }
 
 fs::path Checkpointer::save(const Progress& progress) const {
   constexpr auto caller = "Checkpointer::save";
   const Ranks& ranks = run_->ranks(caller);
   auto states = detail::gather_parts(caller, ranks, run_->parts);
-  return run_->folder / detail::run_on_first_rank(caller, ranks, [&] {
+  return run_->shown_folder() / detail::run_on_first_rank(caller, ranks, [&] {
            if (progress.step < 0) {
              fail(caller, "the step is ", progress.step, "; it must not be negative.");
            }
@@ -170,7 +193,8 @@ std::optional<Progress> Checkpointer::resume() const {
   });
   if (name.empty()) return std::nullopt;
   auto progress = run_->load(caller, run_->folder / name, std::move(stored));
-  if (ranks.rank() == 0) detail::log(LogLevel::info, "Resumed from ", run_->folder / name, ".");
+  if (ranks.rank() == 0)
+    detail::log(LogLevel::info, "Resumed from ", run_->shown_folder() / name, ".");
   return progress;
 }
 
@@ -184,7 +208,7 @@ std::optional<fs::path> Checkpointer::best() const {
   const auto name = detail::run_on_first_rank(caller, run_->ranks(caller), [&] {
     return run_->retention(caller).best().value_or("").filename().string();
   });
-  return name.empty() ? std::nullopt : std::optional(run_->folder / name);
+  return name.empty() ? std::nullopt : std::optional(run_->shown_folder() / name);
 }
 
 std::vector<fs::path> list_checkpoints(const fs::path& folder) {

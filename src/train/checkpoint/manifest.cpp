@@ -68,6 +68,9 @@ std::string manifest_text(std::string_view caller, const Manifest& manifest) try
                {"threads", manifest.threads}};
   for (const auto& [name, number] : progress.numbers)
     json["numbers"][name] = number_to_json(number);
+  if (const auto& best = manifest.best) {
+    json["best"] = {{"metric", best->metric}, {"maximize", best->maximize}, {"keep", best->keep}};
+  }
   std::string text = json.dump(2) + "\n";
   // Indented, each value has a line of its own.
   if (text.size() > max_json_bytes || std::ranges::count(text, '\n') > max_json_values) {
@@ -95,6 +98,9 @@ Manifest read_manifest(std::string_view caller, const std::filesystem::path& fil
     json.at("settings").get_to(manifest.settings);
     json.at("ranks").get_to(manifest.ranks);
     json.at("threads").get_to(manifest.threads);
+    if (const auto best = json.find("best"); best != json.end()) {
+      manifest.best = {best->at("metric"), best->at("maximize"), best->at("keep")};
+    }
     if (json.at("version") == 1) {
       manifest.parts = parts_of_version_1(json, manifest.ranks);
     } else {

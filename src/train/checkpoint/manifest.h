@@ -31,6 +31,7 @@ struct Manifest {
 
   Progress progress;  ///< Without its tensors.
   Settings settings;
+  std::optional<KeepBest> best;  ///< The contest that it took part in.
   std::map<std::string, Part> parts;
   int64_t ranks = 1;
   int64_t threads = 1;

@@ -8,6 +8,7 @@
 
 #include "core/messages.h"
 #include "core/view_identity.h"
+#include "train/adamw_state.h"
 #include "train/checkpoint/optimizer_rates.h"
 
 namespace thaw::detail {
@@ -17,6 +18,7 @@ namespace optim = torch::optim;
 
 constexpr auto caller = "Checkpointer";
 constexpr auto rates_key = "rates";
+constexpr auto wide_weights_suffix = "/float32_weights";
 
 /// Points into one parameter's state.
 struct StateFields {
@@ -212,6 +214,8 @@ StateDict OptimizerState::state_dict() const {
       if (moment.tensor->defined())
         saved.insert(name + "/" + moment.name, moment.tensor->to_dense());
     }
+    const at::Tensor wide = WideAdamWState::weights_of(*state->second);
+    if (wide.defined()) saved.insert(name + wide_weights_suffix, wide);
   }
   return saved;
 }
@@ -233,6 +237,10 @@ Stateful::Commit OptimizerState::prepare_load(const StateDict& saved) {
     if (has_state.erase(name) == 0) continue;
     auto& state = (*states)[parameter.unsafeGetTensorImpl()] = kind.new_state();
     read_fields(saved, name, parameter, kind.fields(*state, options.of(parameter)));
+    const auto* wide = saved.find(name + wide_weights_suffix);
+    if (wide != nullptr && wide->sizes() == parameter.sizes()) {
+      WideAdamWState::widen(state).weights = at::empty_like(parameter, at::kFloat).copy_(*wide);
+    }
   }
   if (!has_state.empty()) {
     fail(caller, "it has state for ", quote(*has_state.begin()), ", which this run lacks.");

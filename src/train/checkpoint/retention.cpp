@@ -20,11 +20,13 @@ namespace {
 struct WholeCheckpoint {
   CheckpointEntry entry;
   std::map<std::string, double> numbers;
+  std::optional<KeepBest> contest;
 };
 
 /// Nothing if it is damaged.
 std::optional<WholeCheckpoint> verified(std::string_view caller, const CheckpointEntry& entry) try {
-  return WholeCheckpoint{entry, StoredCheckpoint(caller, entry.path).manifest().progress.numbers};
+  const StoredCheckpoint stored(caller, entry.path);
+  return WholeCheckpoint{entry, stored.manifest().progress.numbers, stored.manifest().best};
 } catch (const DamagedCheckpoint&) {
   return std::nullopt;
 }
@@ -83,8 +85,8 @@ void Retention::check_may_save(int64_t step) const {
     }
     if (entry.step > step) {
       fail(caller, "step ", step, " would be hidden by the later checkpoint ", entry.path,
-           ". Resume from that one, or save into another folder. To keep the best checkpoint ",
-           "beside the latest, set `best`.");
+           ". Resume from that one, or save into another folder.",
+           options.best ? "" : " To keep the best checkpoint beside the latest, set `best`.");
     }
     // A resumed run may have had a second folder. It adds to that one, and removes nothing there.
     if (lineage.has_resumed()) return;
@@ -118,15 +120,26 @@ void Retention::prune(const CheckpointEntry& newest) const {
     });
   }
   std::map<int64_t, fs::path> latest;
-  for (const auto& [entry, _] : std::views::reverse(whole)) {
-    if (std::ssize(latest) < options.keep) latest.emplace(entry.step, entry.path);
+  for (const auto& each : std::views::reverse(whole)) {
+    if (std::ssize(latest) < options.keep) latest.emplace(each.entry.step, each.entry.path);
   }
   std::set<fs::path> kept;
   for (const auto& [_, path] : latest) kept.insert(path);
-  if (options.best) {
-    const auto order = ranked(whole, *options.best);
-    for (const auto& each : std::views::take(order, options.best->keep))
-      kept.insert(each.entry.path);
+  // The winners by another metric stay too, whichever Checkpointer saved them.
+  std::map<std::pair<std::string, bool>, KeepBest> contests;
+  const auto enter = [&](const std::optional<KeepBest>& best) {
+    if (best) contests.insert_or_assign({best->metric, best->maximize}, *best);
+  };
+  for (const auto& each : whole) enter(each.contest);
+  enter(options.best);
+  for (const auto& [key, best] : contests) {
+    auto order = ranked(whole, best);
+    const auto is_it = [&key = key](const std::optional<KeepBest>& other) {
+      return other && std::pair(other->metric, other->maximize) == key;
+    };
+    if (!is_it(options.best))
+      std::erase_if(order, [&](const auto& each) { return !is_it(each.contest); });
+    for (const auto& each : std::views::take(order, best.keep)) kept.insert(each.entry.path);
   }
   for (const auto& each : whole) {
     const fs::path& path = each.entry.path;

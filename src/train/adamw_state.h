@@ -1,0 +1,34 @@
+// What thaw::AdamW keeps for a parameter of half precision.
+#pragma once
+
+#include <torch/optim/adamw.h>
+
+namespace thaw::detail {
+
+struct WideAdamWState : torch::optim::AdamWParamState {
+  WideAdamWState() = default;
+  explicit WideAdamWState(const AdamWParamState& state) : AdamWParamState(state) {}
+
+  std::unique_ptr<OptimizerParamState> clone() const override {
+    return std::make_unique<WideAdamWState>(*this);
+  }
+
+  /// Gives `state` this type if it lacks it.
+  static WideAdamWState& widen(std::unique_ptr<torch::optim::OptimizerParamState>& state) {
+    if (dynamic_cast<WideAdamWState*>(state.get()) == nullptr) {
+      state = std::make_unique<WideAdamWState>(dynamic_cast<AdamWParamState&>(*state));
+    }
+    return static_cast<WideAdamWState&>(*state);
+  }
+
+  /// Undefined for any other state.
+  static at::Tensor weights_of(const torch::optim::OptimizerParamState& state) {
+    const auto* wide = dynamic_cast<const WideAdamWState*>(&state);
+    return wide != nullptr ? wide->weights : at::Tensor();
+  }
+
+  /// In float32. The parameter is these, rounded.
+  at::Tensor weights;
+};
+
+}  // namespace thaw::detail
