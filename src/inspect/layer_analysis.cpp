@@ -1,4 +1,9 @@
+#include <map>
 #include <utility>
+
+#include <torch/nn/modules/activation.h>
+#include <torch/nn/modules/rnn.h>
+#include <torch/nn/modules/transformercoder.h>
 
 #include <thaw/analysis/cka.h>
 #include <thaw/core/tree.h>
@@ -9,19 +14,37 @@
 #include "core/messages.h"
 #include "core/selection.h"
 #include "inspect/dry_run.h"
+#include "inspect/feature_dims.h"
 
 namespace thaw {
 namespace {
 
 using detail::fail;
 
+/// libtorch's own sequence layers, which return [length, batch, features].
+bool is_sequence_first(const ModuleRef& module) {
+  using namespace torch::nn;
+  Module* layer = module.eager();
+  if (layer == nullptr) return false;
+  const auto is_such_rnn = [](const auto* rnn) {
+    return rnn != nullptr && !rnn->options.batch_first();
+  };
+  return layer->as<TransformerEncoderLayerImpl>() || layer->as<TransformerDecoderLayerImpl>() ||
+         layer->as<TransformerEncoderImpl>() || layer->as<TransformerDecoderImpl>() ||
+         layer->as<MultiheadAttentionImpl>() || is_such_rnn(layer->as<LSTMImpl>()) ||
+         is_such_rnn(layer->as<GRUImpl>()) || is_such_rnn(layer->as<RNNImpl>());
+}
+
+/// `output` has the batch first. Where nothing shows the features, they are last of three
+/// dimensions and second of more.
 at::Tensor average_positions(std::string_view caller, const at::Tensor& output,
-                             const at::Tensor& mask) {
+                             std::optional<int64_t> feature_dim, const at::Tensor& mask) {
   if (output.dim() <= 2) return output;
-  const at::Tensor values = output.to(at::promote_types(output.scalar_type(), at::kFloat));
-  if (output.dim() > 3) return values.flatten(2).mean(2);
-  if (!mask.defined()) return values.mean(1);
-  if (mask.sizes() != output.sizes().slice(0, 2)) {
+  const at::Tensor values = output.to(at::promote_types(output.scalar_type(), at::kFloat))
+                                .movedim(feature_dim.value_or(output.dim() == 3 ? 2 : 1), -1)
+                                .flatten(1, -2);
+  if (!mask.defined() || output.dim() > 3) return values.mean(1);
+  if (mask.sizes() != values.sizes().slice(0, 2)) {
     fail(caller, "the mask has shape ", mask.sizes(), " and the output ", output.sizes(), ".");
   }
   const at::Tensor real = mask.to(output.device(), at::kBool).unsqueeze(2);
@@ -115,14 +138,32 @@ struct LayerAnalysis::State {
   /// [examples, features] for each layer of `source`.
   Tensors capture(std::string_view caller, const ModuleRef& source,
                   const std::function<void()>& forward, const LayerBatch& batch) const {
-    const auto pool = [&](const at::Tensor& output) {
-      return options.pool ? options.pool(output) : average_positions(caller, output, batch.mask);
+    const detail::FeatureDims dims;
+    const auto pool = [&](const at::Tensor& output, bool sequence_first) {
+      if (options.pool) return options.pool(output);
+      if (sequence_first && output.dim() == 3) {
+        return average_positions(caller, output.transpose(0, 1), 2, batch.mask);
+      }
+      return average_positions(caller, output, dims.of(output), batch.mask);
     };
-    Probe captures = probe(source, names, {.reduce = pool});
-    detail::dry_run(source, [&] { captures.run(forward); });
+    std::map<bool, std::vector<std::string>> by_order;
+    std::map<std::string, bool> order_of;
+    for (const auto& [name, module] : named_modules(source))
+      order_of[name] = is_sequence_first(module);
+    for (const auto& name : names) by_order[order_of[name]].push_back(name);
+    std::map<bool, Probe> probes;
+    std::function<void()> run = forward;
+    for (const auto& [order, layers] : by_order) {
+      const auto reduce = [&pool, order = order](const at::Tensor& output) {
+        return pool(output, order);
+      };
+      Probe& added = probes.emplace(order, probe(source, layers, {.reduce = reduce})).first->second;
+      run = [&added, run] { added.run(run); };
+    }
+    detail::dry_run(source, run);
     Tensors features;
     for (const std::string& name : names) {
-      const at::Tensor& pooled = features.emplace_back(captures[name]);
+      const at::Tensor& pooled = features.emplace_back(probes.at(order_of[name])[name]);
       if (pooled.dim() != 2 || (batch.labels.defined() && pooled.size(0) != batch.labels.size(0))) {
         fail(caller, detail::quote(name), " pools to shape ", pooled.sizes(),
              ", not [examples, features] with one row for each label.");
@@ -195,7 +236,7 @@ std::vector<LayerResult> LayerAnalysis::results() const {
          .features = layer.features,
          .accuracy = layer.probe.accuracy(),
          .reference_accuracy = layer.reference_probe.accuracy(),
-         .cka = layer.cka.count() >= 2 ? std::optional(layer.cka.value()) : std::nullopt});
+         .cka = layer.cka.count() >= 4 ? std::optional(layer.cka.value()) : std::nullopt});
   }
   return results;
 }

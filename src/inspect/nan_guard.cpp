@@ -1,11 +1,15 @@
 #include <functional>
 #include <mutex>
+#include <ranges>
 #include <utility>
 
 #include <thaw/inspect/nan_guard.h>
 
 #include "core/messages.h"
+#include "core/paths.h"
 #include "core/selection.h"
+#include "core/weak_tensor.h"
+#include "hooks/gradient.h"
 #include "hooks/per_thread.h"
 #include "inspect/watch.h"
 
@@ -43,7 +47,12 @@ namespace detail {
 /// Remembers the first fault. Hooks on tensors hold it weakly, since a graph may outlive the guard.
 class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
  public:
-  explicit FaultFinder(NanGuardOptions options) : options_(std::move(options)) {}
+  FaultFinder(const ModuleRef& model, NanGuardOptions options) : options_(std::move(options)) {
+    for (const auto& [name, parameter] : named_parameters(model)) {
+      if (options_.modules.covers(name))
+        parameters_.emplace_back(name, parameter.getIntrusivePtr());
+    }
+  }
 
   std::optional<NanFault> fault() const {
     const std::lock_guard lock(mutex_);
@@ -53,6 +62,24 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
   void reset() {
     const std::lock_guard lock(mutex_);
     fault_.reset();
+  }
+
+  /// An output can be finite and its derivative not, as that of sqrt is at 0.
+  void see_parameter_gradients() {
+    for (const auto& [name, weak] : std::views::reverse(parameters_)) {
+      const at::Tensor parameter(weak.lock());
+      if (fault()) return;
+      if (!parameter.defined() || !parameter.grad().defined()) continue;
+      const at::Tensor& gradient = parameter.grad();
+      const std::string spoilt =
+          count_spoilt(gradient.is_sparse() ? gradient._values() : gradient, false);
+      if (spoilt.empty()) continue;
+      report({.module = std::string(parent_path(name)),
+              .in_gradient = true,
+              .message = concat("the gradient of ", quote(name), " has ", spoilt,
+                                ". It arose in the backward of that layer or of what follows it.",
+                                options_.gradients ? "" : " Set `gradients` to see where.")});
+    }
   }
 
   void see_outputs(const Call& call, const Tensors& outputs) {
@@ -103,7 +130,8 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
                             const at::Tensor& output) {
     // A hook on a leaf, such as a parameter that is returned as it is, would stay for good.
     if (!output.defined() || !output.grad_fn()) return;
-    watch_gradient(output, [weak = weak_from_this(), module, subject](const at::Tensor& gradient) {
+    watch_gradient(output, [weak = weak_from_this(), module, subject](const at::Tensor& gradient,
+                                                                      bool /*is_exact*/) {
       if (const auto finder = weak.lock()) finder->see_gradient(module, subject, gradient);
       return gradient;
     });
@@ -133,6 +161,7 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
   }
 
   const NanGuardOptions options_;
+  std::vector<std::pair<std::string, WeakTensor>> parameters_;
   mutable std::mutex mutex_;
   std::optional<NanFault> fault_;
   // What was last found finite, for messages. An accelerator's backward has a thread of its own.
@@ -149,10 +178,10 @@ struct NanGuard::State {
 
 NanGuard::NanGuard(const ModuleRef& model, const NanGuardOptions& options)
     : state_(std::make_unique<State>()) {
-  state_->finder = std::make_shared<detail::FaultFinder>(options);
+  state_->finder = std::make_shared<detail::FaultFinder>(model, options);
   state_->hooks = detail::watch_outputs(
       "NanGuard", model, detail::select_modules("NanGuard", model, options.modules),
-      std::bind_front(&detail::FaultFinder::see_outputs, state_->finder));
+      std::bind_front(&detail::FaultFinder::see_outputs, state_->finder), /*is_incidental=*/true);
   if (state_->hooks.empty()) {
     detail::fail("NanGuard", "hooks reach none of the modules that ",
                  detail::quote(options.modules.text()),
@@ -169,7 +198,10 @@ NanGuard::State& NanGuard::state() const {
   return *state_;
 }
 
-std::optional<NanFault> NanGuard::fault() const { return state().finder->fault(); }
+std::optional<NanFault> NanGuard::fault() const {
+  state().finder->see_parameter_gradients();
+  return state().finder->fault();
+}
 
 void NanGuard::check() const {
   if (const auto found = fault()) detail::fail("NanGuard", found->message);

@@ -15,6 +15,7 @@ namespace thaw::detail {
 /// names is watched under the first.
 std::vector<Attachment> watch_outputs(std::string_view caller, const ModuleRef& model,
                                       const std::vector<NamedModule>& modules,
-                                      const std::function<void(const Call&, const Tensors&)>& look);
+                                      const std::function<void(const Call&, const Tensors&)>& look,
+                                      bool is_incidental = false);
 
 }  // namespace thaw::detail

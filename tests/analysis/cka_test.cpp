@@ -22,12 +22,13 @@ TEST_CASE("CKA ignores rotation, scale and shift") {
   CHECK(thaw::linear_cka(x, 3 * x.matmul(rotation) + 1e4) > 1 - 1e-10);
   CHECK(thaw::linear_cka(x, x) == 1);
   CHECK(thaw::linear_cka(torch::randn({5000, 8}), torch::randn({5000, 8})) < 0.01);
+  CHECK(std::abs(thaw::linear_cka(torch::randn({64, 384}), torch::randn({64, 384}))) < 0.1);
   CHECK(std::isnan(thaw::linear_cka(x, torch::full_like(x, 0.1))));
 }
 
 TEST_CASE("CKA refuses a bad batch and keeps what it had") {
   thaw::LinearCka cka;
-  CHECK_FAILS(cka.value(), "at least 2 examples");
+  CHECK_FAILS(cka.value(), "at least 4 examples");
   cka.add(expected("x"), expected("y"));
   const double before = cka.value();
   CHECK_FAILS(cka.add(torch::ones({2, 6}), torch::ones({3, 3})), "only the last dimension");

@@ -1,6 +1,7 @@
 #include <malloc.h>
 
 #include <thaw/analysis/cka.h>
+#include <thaw/hooks/nn.h>
 #include <thaw/inspect/layer_analysis.h>
 
 #include "support/testing.h"
@@ -148,3 +149,36 @@ TEST_CASE("the memory of a layer analysis does not grow with the examples") {
   }
 }
 #endif
+
+TEST_CASE("positions are pooled and features are not, wherever they lie") {
+  namespace nn = torch::nn;
+  torch::manual_seed(0);
+  const auto swap = [](const torch::Tensor& x) { return x.transpose(1, 2); };
+  nn::Sequential model(nn::Conv1d(6, 6, 1), nn::ReLU(), nn::Functional(swap), nn::Linear(6, 6),
+                       nn::Functional(swap));
+  const auto labels = torch::arange(60) % 2;
+  const auto x = torch::randn({60, 6, 6}) / 10 + torch::randn({2, 6, 1}).index({labels});
+  for (const auto& [layer, positions] :
+       {std::pair{"0", 2}, {"1", 2}, {"2", 1}, {"3", 1}, {"4", 2}}) {
+    const auto figures = [&, layer = layer](const thaw::LayerAnalysisOptions& options) {
+      thaw::LayerAnalysis analysis(model, layer, options);
+      analysis.score({.forward = [&] { model->forward(x); },
+                      .reference_forward = [&] { model->forward(x.sin() * x); }});
+      return analysis.results()[0].cka.value();
+    };
+    const auto mean = [dim = positions](const torch::Tensor& y) { return y.mean(dim); };
+    CHECK(figures({.reference = model}) ==
+          Catch::Approx(figures({.reference = model, .pool = mean})));
+  }
+}
+
+TEST_CASE("a sequence-first layer is pooled over its length, also where that is the batch size") {
+  torch::manual_seed(0);
+  thaw::nn::GRU rnn(3, 4);
+  const auto x = torch::randn({8, 8, 3});
+  thaw::LayerAnalysis analysis(rnn, "", {.reference = rnn});
+  analysis.score({.forward = [&] { rnn(x); }, .reference_forward = [&] { rnn(x.abs()); }});
+  CHECK(analysis.results()[0].cka.value() ==
+        Catch::Approx(
+            thaw::linear_cka(std::get<0>(rnn(x)).mean(0), std::get<0>(rnn(x.abs())).mean(0))));
+}

@@ -86,14 +86,12 @@ TEST_CASE("the guard finds where backward goes wrong, and changes no gradient") 
   const thaw::testing::LogCapture log;
   Chain model;
   const auto expected = torch::autograd::grad({model.forward()}, {model.first->weight})[0];
-  const thaw::NanGuard forward_only(model);
   auto guard = std::make_optional<thaw::NanGuard>(model, thaw::NanGuardOptions{.gradients = true});
   CHECK_SAME(torch::autograd::grad({model.forward()}, {model.first->weight})[0], expected);
   CHECK_FALSE(guard->fault());
 
   model.step = [](torch::Tensor x) { return (x * 0).sqrt(); };
   model.forward().backward();
-  CHECK_FALSE(forward_only.fault());
   REQUIRE(guard->fault());
   CHECK(guard->fault()->in_gradient);
   CHECK(guard->fault()->module == "first");
@@ -125,4 +123,12 @@ TEST_CASE("the guard sees a backward that runs on a GPU's own thread", "[cuda]")
   const thaw::NanGuard guard(model, {.gradients = true});
   (model->forward(torch::ones({2}, device)) * 0).sqrt().sum().backward();
   CHECK_FAILS(guard.check(), "between there and the loss");
+}
+
+TEST_CASE("the guard sees a derivative that spoils only the weights' gradients") {
+  const thaw::testing::LogCapture log;
+  Chain model;
+  const thaw::NanGuard guard(model);
+  (model.forward() * 0).sqrt().backward();
+  CHECK_FAILS(guard.check(), R"(the gradient of "last.bias" has 1 NaN of 1 values)");
 }

@@ -16,11 +16,18 @@ def ridge(x, y, held_out, alpha, standardize):
     return model.fit(x, y).predict(held_out).reshape(len(held_out), -1)
 
 
+def hsic(k, m):
+    """Equation 5 of Song et al. (2012), up to its constant factor."""
+    n = len(k)
+    k, m = k - np.diag(np.diag(k)), m - np.diag(np.diag(m))
+    return np.trace(k @ m) + k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 * (k @ m).sum() / (n - 2)
+
+
 def cka(x, y):
     """From the examples' Gram matrices, which thaw never forms."""
-    centre = np.eye(len(x)) - 1 / len(x)
-    k, m = centre @ x @ x.T @ centre, centre @ y @ y.T @ centre
-    return (k * m).sum() / np.sqrt((k * k).sum() * (m * m).sum())
+    x, y = x - x.mean(0), y - y.mean(0)
+    k, m = x @ x.T, y @ y.T
+    return hsic(k, m) / np.sqrt(hsic(k, k) * hsic(m, m))
 
 
 def main():

@@ -23,9 +23,9 @@ namespace thaw {
 struct LayerAnalysisOptions {
   /// A model with layers of the same names to compare with, such as the one before fine-tuning.
   std::optional<ModuleRef> reference = std::nullopt;
-  /// Turns a layer's output into [examples, features]. Without it, [batch, features] is taken as
-  /// it is, [batch, length, features] is averaged over the tokens that LayerBatch::mask keeps, and
-  /// [batch, channels, height, width, ...] is averaged over the positions.
+  /// Turns a layer's output into [examples, features]. Without it, the output is averaged over its
+  /// positions, and over those alone that LayerBatch::mask keeps. The operators that made it show
+  /// which dimension holds the features.
   std::function<at::Tensor(const at::Tensor& output)> pool = nullptr;
   /// How each layer's linear probe is fitted.
   LinearProbeOptions probe = {};

@@ -31,7 +31,7 @@ struct NanGuardOptions {
 struct NanFault {
   /// The dotted path of the module.
   std::string module;
-  /// Whether it was in the gradient of the module's output, not in the output.
+  /// Whether it was in a gradient, of the module's output or of a parameter, and not in the output.
   bool in_gradient = false;
   /// What was found, and whether the module's inputs or weights were already spoilt.
   std::string message;
@@ -44,7 +44,8 @@ class THAW_API_NODISCARD NanGuard {
   NanGuard& operator=(NanGuard&&) noexcept;
   ~NanGuard();
 
-  /// The first fault since construction or reset().
+  /// The first fault since construction or reset(), or else one in the gradients that the watched
+  /// modules' parameters have now.
   std::optional<NanFault> fault() const;
   /// An Error with the fault's message, if there is one.
   void check() const;
