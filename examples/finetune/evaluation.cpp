@@ -38,8 +38,12 @@ double calibrate(SequenceClassifier& model, const Dataset& validation, size_t ba
             misses += (logits.argmax(1) != labels).sum().item<int64_t>();
             return true;
           });
-  if (std::min(hits, misses) >= 2)
-    return thaw::fit_temperature(at::cat(all_logits), at::cat(all_labels));
+  if (const int64_t evidence = std::min(hits, misses); evidence >= 2) {
+    // A fit to a handful of mistakes can be off by any factor, so it counts only in part.
+    constexpr double enough = 20;
+    return std::pow(thaw::fit_temperature(at::cat(all_logits), at::cat(all_labels)),
+                    std::min(static_cast<double>(evidence) / enough, 1.0));
+  }
   say("not calibrating: that needs two right and two wrong answers on the validation examples");
   return 1;
 }

@@ -82,8 +82,8 @@ int run(const Arguments& arguments, Team& team) {
   History history = saver.resume();
   // Beside its weights, a checkpoint has the generators' states and each step's loss.
   if (out && history.steps() < recipe.steps) {
-    out->reserve(weight_bytes(*model),
-                 20'000 * (1 + team.size()) + 4 * std::min<int64_t>(recipe.steps, 1 << 24));
+    out->reserve(weight_bytes(*model), int64_t{20'000} * (1 + team.size()) +
+                                           4 * std::min<int64_t>(recipe.steps, 1 << 24));
   }
   team.all_gather("");  // Where the others learn that the leader has refused.
   if (!freezer.groups().empty()) say(freezer.table());

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <ATen/core/grad_mode.h>
+#include <malloc.h>
 
 #include <thaw/softmax/softmax.h>
 
@@ -12,7 +13,9 @@ void predict(thaw::text::SequenceClassifier& model, const Dataset& examples,
              const std::vector<std::vector<size_t>>& batches, const BatchVisitor& visit) {
   const at::NoGradGuard no_gradients;
   model->eval();
-  for (const auto& rows : batches) {
+  for (size_t done = 0; const auto& rows : batches) {
+    // glibc seldom uses an aligned block again while small ones lie around it.
+    if (++done % 32 == 0) malloc_trim(0);
     const Batch batch = examples.batch(rows);
     if (!visit(model->logits(batch.input).cpu(), batch.labels.cpu())) return;
   }

@@ -30,7 +30,8 @@ bool fails(std::string_view path, bool shows) {
     return false;
   }
   const int at = std::stoi(std::string(setting("FAULT_AT")));
-  if (++calls != at && !(calls > at && kind == "stays-full")) return false;
+  const int call = ++calls;
+  if (kind == "stays-full" ? call < at : call != at) return false;
   std::fputs("[fault]\n", stderr);
   if (kind == "kill") std::raise(SIGKILL);
   errno = ENOSPC;

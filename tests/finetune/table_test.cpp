@@ -99,6 +99,7 @@ TEST_CASE("a flag names the encoding") {
   CHECK(rows("text,label\r\ncaf\xE9 \x80,a\r\n", {.encoding = "windows-1252"}) ==
         Rows{{"café €", "a"}});
   CHECK(rows("text,label\n\x82\xA0,a\n", {.encoding = "Shift_JIS"}) == Rows{{"あ", "a"}});
+  CHECK(rows("text,label\ncafé,a\n", {.encoding = "windows-1252"}) == Rows{{"café", "a"}});
 }
 
 TEST_CASE("without a header, columns go by number") {
@@ -152,6 +153,7 @@ TEST_CASE("a broken or ambiguous file is refused with its line and cause") {
       {"text,text_pair,label\na,b,c\n", "look like a pair of texts"},
       {R"({"question": "a", "answer": "b", "label": 1})", "look like a pair of texts"},
       {R"({"text": "a", "label": 1, "label": 2})", "data:1: the key \"label\" comes twice"},
+      {R"({"text": "a", "label": 100000000000000000001})", "too large to read exactly"},
       {R"({"text": "a", "label": NaN})", "data:1: \"label\" is null or NaN"},
       {"text,label\ncaf\xE9,c\n", "--encoding"},
       {"text,label\na\n", "data:2: this row has 1 field"},

@@ -99,6 +99,11 @@ std::vector<Example> read_rows(const Layout& layout, bool honour_quotes) {
                         " comes again in another order; give joined files the same columns");
     }
     check_width(fields, layout, record.line);
+    if (!examples.empty() && fields[layout.columns.label].size() < 16 &&
+        fields[layout.columns.text].size() < 16 &&
+        count_roles({fields[layout.columns.text], fields[layout.columns.label]}, {}) == 2) {
+      throw BadLine(record.line, "this is another header; give joined files the same one");
+    }
     examples.push_back(
         make_example(fields[layout.columns.text], fields[layout.columns.label], record.line));
     record.rest.remove_suffix(cursor.rest.size());

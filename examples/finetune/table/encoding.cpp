@@ -15,19 +15,21 @@ namespace finetune {
 namespace {
 
 /// ICU's guesses at other encodings are not taken: a wrong one would change texts in silence.
-std::string unicode_form(std::string_view bytes) {
+std::string unicode_form_or(std::string_view bytes, const std::string& otherwise) {
   constexpr int32_t sure = 50;
   UErrorCode status = U_ZERO_ERROR;
   const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&status));
-  ucsdet_setText(detector.getAlias(), bytes.data(),
-                 static_cast<int32_t>(std::min<size_t>(bytes.size(), 256)), &status);
+  ucsdet_setText(
+      detector.getAlias(), std::to_address(bytes.begin()),
+      static_cast<int32_t>(std::min<size_t>(bytes.size(), otherwise.empty() ? 256 : 1 << 20)),
+      &status);
   int32_t count = 0;
   const UCharsetMatch** matches = ucsdet_detectAll(detector.getAlias(), &count, &status);
   for (const UCharsetMatch* match : std::span(matches, static_cast<size_t>(count))) {
     std::string name = ucsdet_getName(match, &status);
     if (name.starts_with("UTF-") && ucsdet_getConfidence(match, &status) >= sure) return name;
   }
-  return "UTF-8";
+  return otherwise.empty() ? "UTF-8" : otherwise;
 }
 
 void unify_line_ends(std::string& text) {
@@ -48,7 +50,7 @@ bool is_encoding(const std::string& name) {
 
 std::string decode_text(std::string_view bytes, const std::string& encoding) {
   constexpr size_t block_bytes = 1 << 16;
-  const std::string name = encoding.empty() ? unicode_form(bytes) : encoding;
+  const std::string name = unicode_form_or(bytes, encoding);
   UErrorCode status = U_ZERO_ERROR;
   const icu::LocalUConverterPointer converter(ucnv_open(name.c_str(), &status));
   ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,

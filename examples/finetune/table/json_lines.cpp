@@ -78,6 +78,10 @@ std::string scalar_text(const json& object, const std::string& key, size_t line)
                             ", not a single value; this trains on one text and one label, not on a "
                             "multi-label task");
   }
+  if (value.is_number_float() && std::abs(value.get<double>()) >= 0x1p53) {
+    throw BadLine(line,
+                  quote(key) + " is a number too large to read exactly; put quotes around it");
+  }
   // Data frames write the class 1 as 1.0 once their column has held a missing value.
   const auto text = value.dump();
   return text.ends_with(".0") ? text.substr(0, text.size() - 2) : text;

@@ -41,6 +41,8 @@ class LabelChecks {
       const bool is_rare = each.examples == 1 || 10 * each.examples < usual;
       if (is_among(each.name, {"nan", "-nan", "<na>", "\\n", "#n/a", "#na", "#value!", "#ref!",
                                "#div/0!", "#name?", "#num!", "#null!", "#error!"}) ||
+          (is_rare && each.name.size() > 2 &&
+           each.name.find_first_not_of("-:") == std::string::npos) ||
           (is_rare && is_among(each.name, {"n/a", "na", "nat", "null", "none", "nil", "undefined",
                                            "-", "--", "?"}))) {
         refuse(each, "stands for a missing value; label or remove the row, or rename the class");
@@ -124,6 +126,7 @@ class LabelChecks {
 
   void spellings() const {
     std::map<std::string, const Class*> cases;
+    std::map<std::string, const Class*> looks;
     std::map<long double, const Class*> numbers;
     for (const Class& each : classes_) {
       const auto check = [&](const Class* first, const std::string& relation) {
@@ -133,9 +136,11 @@ class LabelChecks {
       };
       check(cases.emplace(fold_case(visible_form(each.name)), &each).first->second,
             "differs only in case from ");
-      if (const auto number = as_number(each.name)) {
-        check(numbers.emplace(*number, &each).first->second, "is the same number as ");
-      }
+      check(looks.emplace(loose_form(each.name), &each).first->second,
+            "differs only in its form from ");
+      auto number = as_number(each.name);
+      if (is_among(each.name, {"true", "false"})) number = is_among(each.name, {"true"}) ? 1 : 0;
+      if (number) check(numbers.emplace(*number, &each).first->second, "is the same number as ");
     }
   }
 

@@ -68,6 +68,12 @@ std::string fold_case(std::string_view text) {
   return map_text(text, UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD);
 }
 
+std::string loose_form(std::string_view text) {
+  auto form = map_text(text, UTF8PROC_COMPOSE | UTF8PROC_COMPAT);
+  if (form.size() > 1 && form.back() == '.' && form[form.size() - 2] != '.') form.pop_back();
+  return form;
+}
+
 std::string fold_name(std::string_view name) {
   auto folded = fold_case(trim(name));
   std::erase_if(folded, [](char c) { return c == ' ' || c == '_' || c == '-'; });

@@ -26,4 +26,7 @@ std::string fold_case(std::string_view text);
 std::string fold_name(std::string_view name);
 bool is_same_name(std::string_view first, std::string_view second);
 
+/// Without a final full stop, and with plain letters for full-width and other variant ones.
+std::string loose_form(std::string_view text);
+
 }  // namespace finetune
