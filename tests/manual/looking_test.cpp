@@ -59,7 +59,7 @@ TEST_CASE_METHOD(Page, "probes.md") {
     auto model = thaw::text::load_encoder(fixture("models/tiny-bert"));
 #include "probes/2.inc"
     const auto output = model->forward({torch::tensor({{5, 6, 7}})});
-    CHECK_SAME(probe["encoder.layer.2"], output.last_hidden_state.mean(1));
+    CHECK_SAME(probe["encoder.layer.2"], output.last_hidden_state.select(1, 0));
   }
 }
 
