@@ -62,6 +62,7 @@ class Freezer::Impl : public detail::Lifetime {
         plateau_(*rules_),
         level_(level) {
     std::vector<bool> ever_frozen;
+    ever_frozen.reserve(plan_.groups.size());
     for (const auto& group : plan_.groups) {
       ever_frozen.push_back(group.windows != std::vector<StepWindow>{{0, never}});
     }

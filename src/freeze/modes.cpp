@@ -96,8 +96,7 @@ void ModeSwitch::hold(const std::vector<bool>& frozen) {
   for (size_t i = 0; i < entries_.size(); ++i) {
     if (!frozen[i] || entries_[i].method == Method::none) free.insert(entries_[i].identity);
   }
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    Entry& entry = entries_[i];
+  for (Entry& entry : entries_) {
     const bool held = !free.contains(entry.identity);
     if (entry.method == Method::zero_dropout && held != entry.held && entry.module.get()) {
       visit_rnn_dropout(*entry.module.get(), [&](double& dropout) {

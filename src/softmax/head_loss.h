@@ -17,8 +17,8 @@ struct THAW_API HeadLoss {
   template <class Input, class Forward>
   static at::Tensor run_hooked(const torch::nn::Module& module, const Input& input,
                                Forward forward) {
-    const auto invocation =
-        std::make_shared<TypedInvocation<at::Tensor, Forward, const Input&>>(forward, input);
+    const auto invocation = std::make_shared<TypedInvocation<at::Tensor, Forward, const Input&>>(
+        std::move(forward), input);
     dynamic_cast<const HookOwner&>(module).thaw_hook_site().run(invocation);
     return invocation->take_result();
   }

@@ -62,7 +62,7 @@ ProductPlan plan_product(const at::Tensor& operand, int64_t other_size, Route ro
   // Emulated half precision is several times slower than float32, in which it sums anyway.
   // Intel's tiles sum bfloat16 in an order that depends on the number of rows.
   const bool keeps_bfloat16 =
-      processor.multiplies_bfloat16 && !(processor.intel && route == Route::exact_rows);
+      processor.multiplies_bfloat16 && (!processor.intel || route != Route::exact_rows);
   if (plan.dtype == at::kHalf || (plan.dtype == at::kBFloat16 && !keeps_bfloat16)) {
     plan.dtype = at::kFloat;
   }

@@ -99,7 +99,8 @@ TEST_CASE("an example that comes again skips the frozen stages") {
   Tagger model;
   model.eval();
   const auto frozen = thaw::freeze(model, "stem, lower");
-  FrozenCache cache(model, "stem, lower, upper", {.batch_misses = GENERATE(false, true)});
+  const bool batch_misses = GENERATE(false, true);
+  FrozenCache cache(model, "stem, lower, upper", {.batch_misses = batch_misses});
   cached(cache, model, {0, 7, 3});
   model.lower->rows_seen = 0;
   for (const Ids& ids : {Ids{7}, Ids{8, 3, 4, 4}, Ids{4, 0}}) {
@@ -107,7 +108,7 @@ TEST_CASE("an example that comes again skips the frozen stages") {
     model.lower->rows_seen -= std::ssize(ids);
     CHECK_CLOSE(cached(cache, model, ids), expected, 1e-5);
   }
-  CHECK(model.lower->rows_seen == 3);
+  CHECK(model.lower->rows_seen == (batch_misses ? 3 : 6));  // Alone, and together as a check.
   CHECK(model.upper->rows_seen == 17);
   CHECK(cache.stats().hits == 4);
   CHECK(cache.stats().misses == 6);

@@ -111,6 +111,7 @@ void train_with_features(uint64_t seed, const Features& features,
   RandomModel model(seed);
   const size_t blocks = model->blocks.size();
   std::vector<thaw::FreezeRule> rules;
+  rules.reserve(features.frozen);
   for (size_t i = 0; i < features.frozen; ++i)
     rules.emplace_back(block_name(i), features.thaw_step);
   thaw::Freezer freezer(model, thaw::FreezeSchedule::unfreeze_at(rules));

@@ -108,6 +108,19 @@ TEST_CASE("a replay that gives another result is refused") {
   CHECK_FAILS(y.sum().backward(), "it gave another result");
 }
 
+TEST_CASE("a replay that differs only in a side output is refused") {
+  const Tensor x = torch::ones({3}, torch::requires_grad());
+  double scale = 1;
+  Tensor side;
+  const Tensor y = thaw::recompute([&] {
+    side = (x * scale).square();
+    return x.sin();
+  });
+  const Tensor loss = (y + side).sum();
+  scale = 2;
+  CHECK_FAILS(loss.backward(), "it gave another result");
+}
+
 struct CountingImpl : nn::Module {
   Tensor forward(Tensor& x, int& count) { return x.sin() * ++count; }
 };

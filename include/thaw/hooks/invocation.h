@@ -100,7 +100,7 @@ class TypedInvocation final : public Invocation {
 
  public:
   explicit TypedInvocation(Forward forward, Parameters&&... arguments)
-      : forward_(forward), arguments_(std::forward<Parameters>(arguments)...) {}
+      : forward_(std::move(forward)), arguments_(std::forward<Parameters>(arguments)...) {}
 
   Tensors take_inputs() override {
     return takes_mutable_reference() ? collect_tensors(arguments_) : take_tensors(arguments_);

@@ -3,6 +3,8 @@
 #include <thread>
 
 #include <ATen/core/grad_mode.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/jit/api/module.h>
 
 #include <thaw/core/tree.h>
 #include <thaw/freeze/cache.h>
@@ -56,22 +58,22 @@ class FrozenCache::Impl {
     if (stands_aside(examples) || detail::is_replaying()) return void(forward());
     const detail::Router router(model_);
     std::vector<detail::CachedStage> stages;
+    stages.reserve(frozen.size());
     for (const auto& stage : frozen) {
       stages.push_back(describe(stage.name, {stage}, checked_route(router, stage)));
     }
     renew(std::move(stages), frozen);
     if (frozen.empty()) return void(forward());
 
-    const auto options = pass_options(caller, state_->forwards[code], modules);
+    const auto options = pass_options(caller, code, modules);
     const auto pass = std::make_shared<CachePass>(state_, examples, options);
     const auto hooks = attach(caller, router, frozen, pass);
+    const auto on_failure = c10::make_scope_exit([&] { pass->abandon(); });
     const PaddingUse found = pass->finish(forward());
     if (!options.checks_padding) return;
     state_->forwards[code].padding = found;
-    if (options.padding == PaddingUse::ignored && found == PaddingUse::read) {
-      detail::fail(caller, "the forward has begun to read the padding of the stages' outputs, and ",
-                   "was given zeros there. Call it again: from now on the padding is kept.");
-    }
+    if (options.padding == PaddingUse::ignored && found == PaddingUse::read)
+      options.on_padding_read();
   }
 
   Tensors compute(const Examples& examples, const Tensors& inputs, std::type_index code,
@@ -88,7 +90,9 @@ class FrozenCache::Impl {
     }
     const std::string name =
         paths_.size() == 1 ? paths_.front() : paths_.front() + " to " + paths_.back();
-    renew({describe(name, frozen, HookRoute::none)}, frozen);
+    std::vector<detail::CachedStage> whole;
+    whole.push_back(describe(name, frozen, HookRoute::none));
+    renew(std::move(whole), frozen);
     const bool ignores_padding = state_->store.options().ignore_padding;
     const auto pass = std::make_shared<CachePass>(
         state_, examples,
@@ -167,6 +171,10 @@ class FrozenCache::Impl {
     for (const auto& stage : frozen) {
       for (const auto& [_, module] : named_modules(stage.module)) {
         setup.add(module.identity()).add(module.is_training());
+        if (module.script() == nullptr) continue;
+        for (const auto& attribute : module.script()->_ivalue()->slots()) {
+          if (attribute.isScalar() || attribute.isString()) setup.add(c10::IValue::hash(attribute));
+        }
       }
     }
     auto& known = state_->stages;
@@ -178,25 +186,33 @@ class FrozenCache::Impl {
     if (!is_same) {
       clear();
       known = std::move(now);
+      return;
     }
-    for (size_t i = 0; is_same && i < known.size(); ++i) {
+    for (size_t i = 0; i < known.size(); ++i) {
       known[i].weights = std::move(now[i].weights);
       known[i].is_watched = now[i].is_watched;
     }
   }
 
-  detail::PassOptions pass_options(std::string_view caller, detail::CacheState::Forward& forward,
+  detail::PassOptions pass_options(std::string_view caller, std::type_index code,
                                    const std::vector<NamedModule>& modules) const {
     if (state_->store.options().ignore_padding) return {caller, PaddingUse::ignored};
     // What a hook does with the padding does not show in the result.
     if (std::ranges::any_of(modules, [](const auto& entry) { return is_watched(entry.module); })) {
       return {caller, PaddingUse::read};
     }
+    detail::CacheState::Forward& forward = state_->forwards[code];
     // A path whose weights start at zero shows only later, so the check is repeated now and then.
     const bool is_due =
         forward.padding == PaddingUse::unknown ||
         (forward.padding == PaddingUse::ignored && std::has_single_bit(++forward.runs));
-    return {caller, forward.padding, is_due && at::GradMode::is_enabled()};
+    const auto on_read = [caller, code, weak = std::weak_ptr(state_)] {
+      if (const auto state = weak.lock()) state->forwards[code].padding = PaddingUse::read;
+      detail::fail(caller,
+                   "the forward has begun to read the padding of the stages' outputs, which ",
+                   "was not kept. Repeat this step: from now on it is.");
+    };
+    return {caller, forward.padding, is_due && at::GradMode::is_enabled(), on_read};
   }
 
   /// A module that is a stage under several names is served under the last.

@@ -21,7 +21,7 @@ StageGraph::StageGraph(std::string_view caller, std::shared_ptr<CacheState> stat
 size_t StageGraph::add(StageCall call) {
   const StagePlan& plan = *call.plan;
   const Batch& rows = rows_of(call);
-  std::vector<Digest> digests(rows.size(), Digest().add(plan.setting).add(plan.captures_digest));
+  std::vector<Digest> digests(rows.size(), Digest().add(plan.setting).add(plan.reads_digest));
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const auto& [values, source] = call.inputs[i];
     const TensorLayout& layout = plan.layout.inputs[i];
@@ -65,7 +65,7 @@ uint64_t StageGraph::place_of(OutputRef output) const {
   return Digest().add(nodes_[output.call].call.place).add(output.output).value();
 }
 
-void StageGraph::provide(OutputRef output) {
+std::map<size_t, std::vector<int64_t>> StageGraph::look_up(OutputRef output) {
   std::map<size_t, std::set<int64_t>> missing;
   const auto need = [&](OutputRef wanted, int64_t row) {
     Node& node = nodes_[wanted.call];
@@ -76,31 +76,60 @@ void StageGraph::provide(OutputRef output) {
     if (!piece.defined()) missing[wanted.call].insert(row);
   };
   for (int64_t row = 0; row < batch_.size(); ++row) need(output, row);
+  std::map<size_t, std::vector<int64_t>> work;
   // Each call comes after its sources, so this walk down meets all that it adds.
   for (auto entry = missing.end(); entry != missing.begin();) {
-    --entry;
-    for (const auto& input : nodes_[entry->first].call.inputs) {
+    const auto& [index, rows] = *--entry;
+    work[index].assign(rows.begin(), rows.end());
+    for (const auto& input : nodes_[index].call.inputs) {
       if (!input.source) continue;
-      for (const int64_t row : entry->second) need(*input.source, row);
+      for (const int64_t row : rows) need(*input.source, row);
     }
   }
-  for (const auto& [index, set] : missing) {
-    const std::vector<int64_t> rows(set.begin(), set.end());
-    const size_t together = state_->store.options().batch_misses ? rows.size() : 1;
-    for (size_t i = 0; i < rows.size(); i += together) {
-      compute(nodes_[index], Rows(rows).subspan(i, together));
-    }
+  return work;
+}
+
+void StageGraph::provide(OutputRef output) {
+  for (const auto& [index, rows] : look_up(output)) {
+    Node& node = nodes_[index];
+    if (compute_missing(node, rows)) continue;
+    // Nothing that came of it can be trusted, so this batch starts over with nothing kept.
+    node.mixes = has_mixed_ = true;
+    state_->give_up(state_->stages.at(node.call.stage), mixes_its_rows);
+    state_->store.clear();
+    for (Node& each : nodes_) std::ranges::fill(each.pieces, Tensors(batch_.size()));
+    return provide(output);
   }
 }
 
-void StageGraph::compute(Node& node, Rows rows) {
+bool StageGraph::compute_missing(Node& node, Rows rows) {
+  const at::NoGradGuard no_grad;
+  const AutocastStateScope autocast(node.call.autocast);
+  const std::vector<Tensors> together = compute(node, rows);
+  const bool takes_each_alone =
+      rows.size() > 1 && !node.mixes && !state_->store.options().batch_misses;
+  for (size_t place = 0; place < rows.size(); ++place) {
+    Tensors pieces = together[place];
+    if (takes_each_alone) {
+      pieces = compute(node, rows.subspan(place, 1)).front();
+      Tensors inputs;
+      for (const auto& input : node.call.inputs) inputs.push_back(input.values);
+      const Closeness is_close(inputs, pieces);
+      for (size_t i = 0; i < pieces.size(); ++i) {
+        if (pieces[i].defined() && !is_close(pieces[i], together[place][i])) return false;
+      }
+    }
+    has_missed_[rows[place]] = true;
+    for (size_t i = 0; i < pieces.size(); ++i) node.pieces[i][rows[place]] = pieces[i];
+  }
+  return true;
+}
+
+std::vector<Tensors> StageGraph::compute(const Node& node, Rows rows) {
   const StageCall& call = node.call;
   const StageLayout& layout = call.plan->layout;
   const Batch& batch = rows_of(call);
   const int64_t length = batch.longest(rows);
-  const at::NoGradGuard no_grad;
-  const AutocastStateScope autocast(call.autocast);
-
   Tensors inputs;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const auto& [values, source] = call.inputs[i];
@@ -109,24 +138,25 @@ void StageGraph::compute(Node& node, Rows rows) {
       continue;
     }
     Tensors pieces;
-    for (const int64_t row : rows)
+    for (const int64_t row : rows) {
       pieces.push_back(nodes_[source->call].pieces[source->output][row]);
+    }
     inputs.push_back(layout.inputs[i].join(pieces, length));
   }
   Tensors outputs;
-  without_hooks([&] { outputs = call.stage(inputs); });
+  without_hooks([&] { outputs = call.run(inputs); });
   if (!layout.describes(outputs, std::ssize(rows), length)) {
-    fail(caller_, "the shapes that ", quote(call.name), " returns depend on the values of its ",
-         "input. End the stages before it.");
+    fail(caller_, "the shapes that ", quote(state_->stages.at(call.stage).name),
+         " returns depend on the values of its input. End the stages before it.");
   }
+  std::vector<Tensors> pieces(rows.size(), Tensors(outputs.size()));
   for (int64_t place = 0; place < std::ssize(rows); ++place) {
-    const int64_t row = rows[place];
-    has_missed_[row] = true;
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!layout.outputs[i].is_defined) continue;
-      node.pieces[i][row] = layout.outputs[i].row(outputs[i], place, batch.lengths[row]);
+      pieces[place][i] = layout.outputs[i].row(outputs[i], place, batch.lengths[rows[place]]);
     }
   }
+  return pieces;
 }
 
 void StageGraph::keep(OutputRef output) {
@@ -146,7 +176,7 @@ std::optional<int64_t> StageGraph::commit() {
   std::optional<int64_t> changed;
   for (int64_t row = 0; row < batch_.size(); ++row) {
     state_->store.count(!has_missed_[row]);
-    if (!has_missed_[row]) continue;
+    if (!has_missed_[row] || has_mixed_) continue;
     std::vector<Piece> pieces;
     for (size_t index = 0; index < nodes_.size(); ++index) {
       const Node& node = nodes_[index];

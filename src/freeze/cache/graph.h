@@ -5,6 +5,7 @@
 // chain of stages needs nothing from below, and only outputs that something else reads are kept.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -26,8 +27,8 @@ struct StageCall {
     std::optional<OutputRef> source;
   };
 
-  StageFunction stage;
-  std::string name;
+  StageFunction run;
+  size_t stage = 0;
   std::shared_ptr<const StagePlan> plan;
   /// Which call of which stage it is.
   uint64_t place = 0;
@@ -66,12 +67,19 @@ class StageGraph {
     /// For each output and each row. Undefined until it is looked up or computed.
     std::vector<Tensors> pieces;
     std::vector<bool> is_kept;
+    /// It has turned out to mix its rows, so it runs on all of them at once.
+    bool mixes = false;
   };
 
   const Batch& rows_of(const StageCall& call) const { return call.trims ? batch_ : untrimmed_; }
   uint64_t place_of(OutputRef output) const;
   void provide(OutputRef output);
-  void compute(Node& node, Rows rows);
+  /// For each call, the rows that it must compute for that.
+  std::map<size_t, std::vector<int64_t>> look_up(OutputRef output);
+  /// False if the rows turn out to depend on one another.
+  bool compute_missing(Node& node, Rows rows);
+  /// A piece of each output for each row.
+  std::vector<Tensors> compute(const Node& node, Rows rows);
 
   std::string_view caller_;
   std::shared_ptr<CacheState> state_;
@@ -79,6 +87,7 @@ class StageGraph {
   Batch untrimmed_;
   std::vector<Node> nodes_;
   std::vector<bool> has_missed_;
+  bool has_mixed_ = false;
 };
 
 }  // namespace thaw::detail

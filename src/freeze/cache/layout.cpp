@@ -53,18 +53,7 @@ std::vector<TensorLayout> length_choices(const TensorLayout& untrimmed, const Ba
 class Examiner {
  public:
   Examiner(const StageFunction& stage, const Tensors& inputs, const Tensors& outputs)
-      : stage_(stage), inputs_(inputs), outputs_(outputs) {
-    for (const auto* tensors : {&inputs, &outputs}) {
-      for (const auto& tensor : *tensors) {
-        if (!tensor.defined()) continue;
-        if (!tensor.is_cpu()) tolerance_ = std::max(tolerance_, 2e-3);  // It may use TF32.
-        if (autocast_dtype(tensor.device().type()) ||
-            (tensor.is_floating_point() && tensor.element_size() < 4)) {
-          tolerance_ = 2e-2;
-        }
-      }
-    }
-  }
+      : stage_(stage), inputs_(inputs), outputs_(outputs), is_close_(inputs, outputs) {}
 
   /// A row that differs from `first` under this layout.
   std::optional<int64_t> other_row(const StageLayout& layout, int64_t first, int64_t rows) const {
@@ -140,8 +129,8 @@ class Examiner {
       const TensorLayout& output = layout.outputs[i];
       for (int64_t place = 0; output.is_defined && place < std::ssize(rows); ++place) {
         const int64_t length = batch.lengths[rows[place]];
-        if (!is_close(output.row(results[i], place, length),
-                      output.row(outputs_[i], rows[place], length))) {
+        if (!is_close_(output.row(results[i], place, length),
+                       output.row(outputs_[i], rows[place], length))) {
           return false;
         }
       }
@@ -149,24 +138,10 @@ class Examiner {
     return true;
   }
 
-  /// As close as sums in another order are: on the whole, and within eight times that everywhere.
-  bool is_close(const at::Tensor& actual, const at::Tensor& expected) const {
-    if (actual.equal(expected)) return true;
-    if (!expected.is_floating_point() && !expected.is_complex()) return false;
-    const auto wide = at::promote_types(expected.scalar_type(), at::kFloat);
-    const at::Tensor finite = expected.to(wide).where(expected.isfinite(), 0);
-    const at::Tensor error = (actual.to(wide) - finite).where(expected.isfinite(), 0);
-    const auto norm = finite.norm().item<double>();
-    const double typical = norm / std::sqrt(static_cast<double>(finite.numel()));
-    return error.norm().item<double>() <= tolerance_ * norm &&
-           actual.to(wide).allclose(expected.to(wide), 8 * tolerance_, 8 * tolerance_ * typical,
-                                    /*equal_nan=*/true);
-  }
-
   const StageFunction& stage_;
   const Tensors& inputs_;
   const Tensors& outputs_;
-  double tolerance_ = 2e-5;
+  Closeness is_close_;
 };
 
 void find_lengths(const Examiner& examiner, const Tensors& outputs, const Batch& batch,
@@ -198,6 +173,34 @@ void find_lengths(const Examiner& examiner, const Tensors& outputs, const Batch&
 }
 
 }  // namespace
+
+Closeness::Closeness(const Tensors& inputs, const Tensors& outputs) {
+  for (const auto* tensors : {&inputs, &outputs}) {
+    for (const auto& tensor : *tensors) {
+      if (!tensor.defined()) continue;
+      if (!tensor.is_cpu()) tolerance_ = std::max(tolerance_, 2e-3);  // It may use TF32.
+      if (autocast_dtype(tensor.device().type()) ||
+          (tensor.is_floating_point() && tensor.element_size() < 4)) {
+        tolerance_ = 2e-2;
+      }
+    }
+  }
+}
+
+// Within the tolerance on the whole, and within eight times that everywhere.
+bool Closeness::operator()(const at::Tensor& actual, const at::Tensor& expected) const {
+  if (actual.equal(expected)) return true;
+  if (!expected.is_floating_point() && !expected.is_complex()) return false;
+  const auto wide = at::promote_types(expected.scalar_type(), at::kFloat);
+  const at::Tensor ours = actual.to(wide), theirs = expected.to(wide);
+  // The huge numbers of a mask, which are the same in both, must not set the scale.
+  constexpr double huge = 1e3;
+  const at::Tensor is_mask = ~theirs.isfinite() | ((ours == theirs) & (theirs.abs() >= huge));
+  const auto norm = theirs.masked_fill(is_mask, 0).norm().item<double>();
+  const double typical = norm / std::sqrt(static_cast<double>(theirs.numel()));
+  return (ours - theirs).masked_fill(is_mask, 0).norm().item<double>() <= tolerance_ * norm &&
+         ours.allclose(theirs, 8 * tolerance_, 8 * tolerance_ * typical, /*equal_nan=*/true);
+}
 
 bool StageLayout::fits(const Tensors& tensors, const Batch& batch) const {
   if (tensors.size() != inputs.size()) return false;
@@ -234,10 +237,11 @@ LayoutSearch find_layout(const StageFunction& stage, const Tensors& inputs, cons
     }
     layout.inputs = std::move(candidate);
     const auto other = examiner.other_row(layout, last, batch.size());
-    some_were_alike = some_were_alike || !other;
+    some_were_alike = !other && layout.inputs.front().batch_dim;
+    if (some_were_alike) return true;  // A later candidate might pass by chance.
     return other && examiner.confirms(layout, untrimmed, last, *other);
   });
-  if (!divides) return {some_were_alike ? rows_alike : mixes_rows, {}};
+  if (!divides || some_were_alike) return {some_were_alike ? rows_alike : mixes_rows, {}};
   layout.knows_padding = batch.has_padding();
   if (layout.knows_padding) find_lengths(examiner, outputs, batch, layout);
   return {found, std::move(layout)};

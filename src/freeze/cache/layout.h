@@ -31,6 +31,17 @@ struct StageLayout {
   bool is_for_one_row = false;
 };
 
+/// Whether two results of a stage are as close as sums in another order are.
+class Closeness {
+ public:
+  /// From the precision of the stage's tensors.
+  Closeness(const Tensors& inputs, const Tensors& outputs);
+  bool operator()(const at::Tensor& actual, const at::Tensor& expected) const;
+
+ private:
+  double tolerance_ = 2e-5;
+};
+
 struct LayoutSearch {
   enum class Outcome {
     found,

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
 
 #include "core/digest.h"
 #include "freeze/cache/deferred.h"
-#include "freeze/cache/trial.h"
 #include "hooks/replay.h"
 
 namespace thaw::detail {
@@ -16,34 +16,6 @@ bool needs_gradient(const at::Tensor& tensor) {
   return at::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
 }
 
-uint64_t setting_of(const OtherValues& arguments) {
-  Digest digest;
-  for (const auto& setting : AutocastState::capture().settings) {
-    digest.add(setting.enabled ? static_cast<uint64_t>(setting.dtype) + 1 : 0);
-  }
-  return digest.add(arguments.bytes).value();
-}
-
-bool holds(const StagePlan& plan) {
-  const auto is_dropped = [](const at::Tensor& capture) { return capture.use_count() == 1; };
-  return std::ranges::none_of(plan.captures, is_dropped) &&
-         stamp_of(plan.captures) == plan.captures_stamp;
-}
-
-Tensors copied(Tensors tensors) {
-  for (auto& tensor : tensors) {
-    if (tensor.defined()) tensor = tensor.clone();
-  }
-  return tensors;
-}
-
-Tensors detached(Tensors tensors) {
-  for (auto& tensor : tensors) {
-    if (tensor.defined() && tensor.requires_grad()) tensor = tensor.detach();
-  }
-  return tensors;
-}
-
 }  // namespace
 
 CachePass::CachePass(std::shared_ptr<CacheState> state, const Examples& examples,
@@ -51,7 +23,10 @@ CachePass::CachePass(std::shared_ptr<CacheState> state, const Examples& examples
     : state_(std::move(state)),
       options_(options),
       graph_(options.caller, state_, Batch(options.caller, examples)),
-      calls_of_stage_(state_->stages.size()) {}
+      calls_of_stage_(state_->stages.size()) {
+  if (options.checks_padding && graph_.batch().has_padding() && !is_recording())
+    padding_check_.watch();
+}
 
 Tensors CachePass::serve(const std::shared_ptr<CachePass>& pass, const void* key,
                          const Request& request) {
@@ -75,9 +50,10 @@ std::optional<size_t> CachePass::plan_call(const Request& request, Tensors& outp
     outputs = request.run(request.inputs);
     return std::nullopt;
   }
-  const uint64_t setting = setting_of(request.arguments);
-  auto plan = find_plan(request, setting);
-  if (!plan) plan = make_plan(request, setting, outputs);
+  const auto resume = c10::make_scope_exit(
+      [&, was = std::exchange(padding_check_.is_paused, true)] { padding_check_.is_paused = was; });
+  auto plan = find_plan(request);
+  if (!plan) plan = make_plan(request, outputs);
   if (!plan) return std::nullopt;
   return add_call(request, std::move(plan), std::move(outputs));
 }
@@ -91,19 +67,19 @@ std::string CachePass::obstacle(const Request& request) const {
   return trains ? "its input needs a gradient" : "";
 }
 
-std::shared_ptr<const StagePlan> CachePass::find_plan(const Request& request, uint64_t setting) {
-  auto& plans = state_->stages[request.stage].plans;
-  const auto found = std::ranges::find_if(plans, [&](const auto& plan) {
+std::shared_ptr<const StagePlan> CachePass::find_plan(const Request& request) {
+  CachedStage& stage = state_->stages[request.stage];
+  const uint64_t setting = setting_of(request.arguments);
+  const auto found = std::ranges::find_if(stage.plans, [&](const auto& plan) {
     return plan->setting == setting && plan->layout.fits(request.inputs, graph_.batch());
   });
-  if (found == plans.end()) return nullptr;
-  if (holds(**found)) return *found;
-  plans.erase(found);
+  if (found == stage.plans.end()) return nullptr;
+  if ((*found)->holds(stage.weights)) return *found;
+  stage.plans.erase(found);
   return nullptr;
 }
 
-std::shared_ptr<const StagePlan> CachePass::make_plan(const Request& request, uint64_t setting,
-                                                      Tensors& outputs) {
+std::shared_ptr<const StagePlan> CachePass::make_plan(const Request& request, Tensors& outputs) {
   const Tensors& inputs = request.inputs;
   CachedStage& stage = state_->stages[request.stage];
   const Batch& batch = graph_.batch();
@@ -114,57 +90,23 @@ std::shared_ptr<const StagePlan> CachePass::make_plan(const Request& request, ui
     fail(options_.caller, "there are ", batch.size(), " ids, but no input of the first stage has ",
          "a dimension of that size.");
   }
-  // The stage gets its very arguments, so that if it cannot be skipped, this was its call.
   std::map<size_t, OutputRef> lent;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (const auto source = source_of(inputs[i])) lent[i] = *source;
   }
   for (const auto& [i, source] : lent) fill_deferred(inputs[i], peek(source));
-  Trial trial(request.run, detached(inputs), stage.weights);
-  outputs = at::GradMode::is_enabled() ? trial.outputs : detached(trial.outputs);
-
-  StagePlan plan{.setting = setting, .captures = trial.captures};
-  if (request.invocation != nullptr) plan.result_form = request.invocation->result_form();
-  if (trial.objection.empty() && request.invocation != nullptr && !plan.result_form.has_value()) {
-    trial.objection = "it returns something other than tensors";
-  }
-  LayoutSearch search{LayoutSearch::Outcome::rows_alike};
-  if (trial.objection.empty() && !trial.shares_memory) {
-    const at::NoGradGuard no_grad;
-    without_hooks([&] {
-      search = find_layout(request.run, trial.copies, trial.outputs, batch, trial.layout);
-    });
-  }
-  if (search.outcome == LayoutSearch::Outcome::mixes_rows) {
-    trial.objection = "some of its examples alone do not give what they give in the batch";
-  }
-  if (search.outcome != LayoutSearch::Outcome::found) {
-    stage.runs_as_usual = !trial.objection.empty() || trial.shares_memory;
-    if (!trial.objection.empty()) {
-      state_->warn_once(
-          concat(quote(stage.name), " is frozen but not cached, since ", trial.objection, "."));
-    }
+  Examination found = examine_stage(request, stage.weights, batch);
+  outputs = std::move(found.outputs);
+  if (!found.plan) {
+    if (!found.objection.empty()) state_->give_up(stage, found.objection);
     for (const auto& [_, source] : lent) graph_.keep(source);
     padding_check_.spoil();
     return nullptr;
   }
-
-  outputs = copied(outputs);  // They may be inputs, which are now put back as they were.
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (lent.contains(i)) {
-      defer(inputs[i], lent.at(i));
-    } else if (trial.is_written[i]) {
-      inputs[i].detach().copy_(trial.copies[i]);
-    }
-  }
-  plan.layout = std::move(search.layout);
-  plan.captures_stamp = stamp_of(plan.captures);
-  Digest captured;
-  for (const auto& capture : plan.captures) captured.add_values(capture);
-  plan.captures_digest = captured.value();
+  for (const auto& [i, source] : lent) defer(inputs[i], source);
   constexpr size_t most_plans = 1024;  // An argument may be another at each step.
   if (stage.plans.size() == most_plans) stage.plans.pop_back();
-  return stage.plans.emplace_back(std::make_shared<StagePlan>(std::move(plan)));
+  return stage.plans.emplace_back(std::move(found.plan));
 }
 
 size_t CachePass::add_call(const Request& request, std::shared_ptr<const StagePlan> plan,
@@ -175,16 +117,20 @@ size_t CachePass::add_call(const Request& request, std::shared_ptr<const StagePl
   // A recomputed block would have to follow the same gradients in its replay.
   const bool is_checked = options_.checks_padding && !is_recording();
   StageCall call{
-      .stage = request.run,
-      .name = state_->stages[request.stage].name,
+      .run = request.run,
+      .stage = request.stage,
       .plan = std::move(plan),
       .place = Digest()
                    .add(request.stage)
                    .add(calls_of_stage_[request.stage])
                    .add(setting_of({}))
+                   .add(layout.is_for_one_row)
                    .value(),
       .trims = !has_values_at_padding || is_checked || options_.padding == PaddingUse::ignored};
-  keeps_padding_ = keeps_padding_ || !call.trims;
+  const auto has_length = [](const TensorLayout& input) { return !input.length_dims.empty(); };
+  keeps_padding_ = keeps_padding_ || !call.trims ||
+                   (layout.knows_padding && std::ranges::none_of(layout.inputs, has_length));
+  const bool leaves_out = has_values_at_padding && call.trims && options_.on_padding_read;
 
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto source = source_of(inputs[i]);
@@ -209,12 +155,12 @@ size_t CachePass::add_call(const Request& request, std::shared_ptr<const StagePl
     for (const auto& [values, source] : call.inputs) {
       whole.push_back(source ? peek(*source) : values.defined() ? values.clone() : values);
     }
-    without_hooks([&] { plain_outputs = call.stage(whole); });
+    without_hooks([&] { plain_outputs = call.run(whole); });
   }
   const size_t index = graph_.add(std::move(call));
-  if (has_values_at_padding && is_checked) {
-    if (!needs_true_padding) plain_outputs.assign(layout.outputs.size(), {});
-    plain_outputs_[index] = std::move(plain_outputs);
+  if (leaves_out) {
+    left_out_[index] = {needs_true_padding ? std::move(plain_outputs) : Tensors(),
+                        at::GradMode::is_enabled() && !is_recording()};
   }
   return index;
 }
@@ -242,7 +188,8 @@ Tensors CachePass::hand_on(size_t call, const Request& request) {
   }
   if (!has_finished_ && request.stage + 1 < calls_of_stage_.size()) return outputs;
   // Of several outputs, the padding check must follow only those that are read.
-  const bool waits = !has_finished_ && outputs.size() > 1 && plain_outputs_.contains(call);
+  const bool waits =
+      !has_finished_ && outputs.size() > 1 && options_.checks_padding && left_out_.contains(call);
   for (const auto& output : outputs) {
     if (const auto source = source_of(output)) graph_.keep(*source);
     if (!waits) fill_deferred(output);
@@ -257,16 +204,25 @@ std::optional<OutputRef> CachePass::source_of(const at::Tensor& tensor) const {
 }
 
 at::Tensor CachePass::peek(OutputRef output) {
-  const auto plain = plain_outputs_.find(output.call);
-  return graph_.join(output,
-                     plain == plain_outputs_.end() ? at::Tensor() : plain->second[output.output]);
+  const auto left_out = left_out_.find(output.call);
+  if (left_out == left_out_.end()) return graph_.join(output, {});
+  const Tensors& plain = left_out->second.plain_outputs;
+  if (!plain.empty()) return graph_.join(output, plain[output.output]);
+  // Each row's first position stands in. Zeros could become NaN on their way to being masked.
+  const TensorLayout& layout = graph_.call(output.call).plan->layout.outputs[output.output];
+  at::Tensor first = graph_.join(output, {});
+  for (const int64_t dim : layout.length_dims) first = first.narrow(dim, 0, 1);
+  return graph_.join(output, first);
 }
 
 at::Tensor CachePass::read(OutputRef output) {
   graph_.keep(output);
   at::Tensor values = peek(output);
   const TensorLayout& layout = graph_.call(output.call).plan->layout.outputs[output.output];
-  if (!plain_outputs_.contains(output.call) || layout.length_dims.empty()) return values;
+  const auto left_out = left_out_.find(output.call);
+  if (left_out == left_out_.end() || !left_out->second.is_followed || layout.length_dims.empty()) {
+    return values;
+  }
   return padding_check_.follow(values, layout.padding(graph_.batch()));
 }
 
@@ -278,6 +234,7 @@ void CachePass::defer(const at::Tensor& tensor, OutputRef output) {
 
 PaddingUse CachePass::finish(const Tensors& results) {
   has_finished_ = true;
+  padding_check_.stop_watching();
   const size_t followed = padding_check_.size();
   // Those that outlive the forward may be read when the stages can no longer run.
   for (const auto& [_, entry] : deferred_) fill_deferred(at::Tensor(entry.tensor.lock()));
@@ -286,11 +243,12 @@ PaddingUse CachePass::finish(const Tensors& results) {
          "called through a cast to its bare Impl, which no hook sees.");
   }
   PaddingUse use = options_.padding;
-  if (padding_check_.size() > 0) {
+  if (options_.checks_padding && padding_check_.size() > 0) {
     const PaddingUse found =
         padding_check_.size() > followed ? PaddingUse::read : padding_check_.conclude(results);
     if (found != PaddingUse::unknown) use = found;
   }
+  if (options_.padding == PaddingUse::ignored) padding_check_.guard(options_.on_padding_read);
   const auto changed = graph_.is_empty() ? std::nullopt : graph_.commit();
   if (changed && keeps_padding_) {
     state_->warn_once(

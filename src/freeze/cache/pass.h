@@ -22,19 +22,13 @@ struct PassOptions {
   PaddingUse padding = PaddingUse::read;
   /// Whether this pass is to find that out, or to confirm it.
   bool checks_padding = false;
+  /// Empty if it was declared. Otherwise it is called if backward shows that the padding is read.
+  std::function<void()> on_padding_read = nullptr;
 };
 
 class CachePass : public std::enable_shared_from_this<CachePass> {
  public:
-  /// A call of a stage, as the model made it.
-  struct Request {
-    size_t stage;
-    const Tensors& inputs;
-    StageFunction run;
-    OtherValues arguments;
-    /// Null for `compute`.
-    Invocation* invocation = nullptr;
-  };
+  using Request = StageRequest;
 
   CachePass(std::shared_ptr<CacheState> state, const Examples& examples,
             const PassOptions& options);
@@ -46,6 +40,8 @@ class CachePass : public std::enable_shared_from_this<CachePass> {
 
   /// Given the tensors of the forward's result. Returns what is now known of its padding.
   PaddingUse finish(const Tensors& results);
+  /// For a forward that has thrown.
+  void abandon() { padding_check_.stop_watching(); }
 
  private:
   struct Deferred {
@@ -57,10 +53,9 @@ class CachePass : public std::enable_shared_from_this<CachePass> {
   std::optional<size_t> plan_call(const Request& request, Tensors& outputs);
   /// Why the stage cannot be cached in this call, to follow "since".
   std::string obstacle(const Request& request) const;
-  std::shared_ptr<const StagePlan> find_plan(const Request& request, uint64_t setting);
-  /// Runs the stage as usual. Where that gives a plan, it leaves the inputs as they were.
-  std::shared_ptr<const StagePlan> make_plan(const Request& request, uint64_t setting,
-                                             Tensors& outputs);
+  std::shared_ptr<const StagePlan> find_plan(const Request& request);
+  /// Runs the stage as usual, for `outputs`.
+  std::shared_ptr<const StagePlan> make_plan(const Request& request, Tensors& outputs);
   size_t add_call(const Request& request, std::shared_ptr<const StagePlan> plan,
                   Tensors plain_outputs);
   Tensors hand_on(size_t call, const Request& request);
@@ -77,9 +72,13 @@ class CachePass : public std::enable_shared_from_this<CachePass> {
   PaddingCheck padding_check_;
   std::vector<size_t> calls_of_stage_;
   std::unordered_map<const void*, Deferred> deferred_;
-  /// For the calls whose padding is checked: what they gave for the whole batch, or undefined
-  /// tensors if the check only confirms that nothing reads it.
-  std::map<size_t, Tensors> plain_outputs_;
+  /// For the calls that leave out values at the padding on the strength of a check.
+  struct LeftOut {
+    /// What the call gave for the whole batch, until the check has been made.
+    Tensors plain_outputs;
+    bool is_followed;
+  };
+  std::map<size_t, LeftOut> left_out_;
   bool keeps_padding_ = false;
   bool has_finished_ = false;
 };

@@ -1,7 +1,6 @@
 // All that a cache keeps from one batch to the next.
 #pragma once
 
-#include <any>
 #include <map>
 #include <memory>
 #include <set>
@@ -10,24 +9,11 @@
 #include <vector>
 
 #include "core/messages.h"
-#include "freeze/cache/layout.h"
 #include "freeze/cache/padding_check.h"
+#include "freeze/cache/plan.h"
 #include "freeze/cache/store.h"
 
 namespace thaw::detail {
-
-/// What a check found for one kind of call of a stage.
-struct StagePlan {
-  StageLayout layout;
-  /// A digest of the arguments that are not tensors, and of the autocast settings.
-  uint64_t setting = 0;
-  std::any result_form;
-  /// See Trial. The plan holds while they are alive and have this stamp.
-  Tensors captures;
-  uint64_t captures_stamp = 0;
-  /// Of their values alone.
-  uint64_t captures_digest = 0;
-};
 
 struct CachedStage {
   std::string name;
@@ -52,6 +38,13 @@ struct CacheState {
 
   void warn_once(const std::string& message) {
     if (warned.insert(message).second) log(LogLevel::warning, "FrozenCache: ", message);
+  }
+
+  /// From now on it runs as usual. One without weights is cheap, and goes unmentioned.
+  void give_up(CachedStage& stage, std::string_view objection) {
+    stage.runs_as_usual = true;
+    if (stage.weights.empty()) return;
+    warn_once(concat(quote(stage.name), " is frozen but not cached, since ", objection, "."));
   }
 
   RowStore store;

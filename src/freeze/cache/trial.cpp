@@ -23,35 +23,35 @@ bool is_dense(const at::Tensor& tensor) {
                                !tensor.is_quantized() && !tensor.is_meta());
 }
 
-/// Returns the tensors that `code` reads and does not make, but for `known` ones and temporaries.
-Tensors find_captures(const Tensors& known, const std::function<void()>& code) {
-  std::set<WeakTensor> seen;
-  for (const auto& tensor : known) seen.emplace(tensor.getIntrusivePtr());
+struct TensorTraffic {
+  /// Those that it read and had not made, in order.
   std::vector<WeakTensor> read;
-  {
-    const OpWatcher watcher(
-        [&](const Operation& operation) {
-          if (!operation.is_outermost) return;
-          for (const auto& input : operation.inputs) {
-            for_each_tensor(input, [&](const at::Tensor& tensor) {
-              const auto [entry, is_new] = seen.emplace(tensor.getIntrusivePtr());
-              if (is_new) read.push_back(*entry);
-            });
-          }
-        },
-        [&](const std::vector<c10::IValue>& outputs) {
-          for (const auto& output : outputs) {
-            for_each_tensor(output,
-                            [&](const auto& made) { seen.emplace(made.getIntrusivePtr()); });
-          }
-        });
-    code();
-  }
-  Tensors captures;
-  for (const auto& weak : read) {
-    if (at::Tensor tensor(weak.lock()); tensor.defined()) captures.push_back(std::move(tensor));
-  }
-  return captures;
+  std::set<WeakTensor> made;
+};
+
+/// The `inputs` count as made.
+TensorTraffic watch_tensors(const Tensors& inputs, const std::function<void()>& code) {
+  TensorTraffic traffic;
+  std::set<WeakTensor> read;
+  const auto note_made = [&](const at::Tensor& tensor) {
+    const WeakTensor weak(tensor.getIntrusivePtr());
+    if (!read.contains(weak)) traffic.made.insert(weak);
+  };
+  const auto note_read = [&](const at::Tensor& tensor) {
+    const WeakTensor weak(tensor.getIntrusivePtr());
+    if (!traffic.made.contains(weak) && read.insert(weak).second) traffic.read.push_back(weak);
+  };
+  for (const auto& input : inputs) for_each_tensor(input, note_made);
+  const OpWatcher watcher(
+      [&](const Operation& operation) {
+        if (!operation.is_outermost) return;
+        for (const auto& input : operation.inputs) for_each_tensor(input, note_read);
+      },
+      [&](const std::vector<c10::IValue>& outputs) {
+        for (const auto& output : outputs) for_each_tensor(output, note_made);
+      });
+  code();
+  return traffic;
 }
 
 }  // namespace
@@ -66,19 +66,47 @@ uint64_t stamp_of(const Tensors& tensors) {
   return digest.value();
 }
 
-Trial::Trial(const StageFunction& stage, const Tensors& inputs, const Tensors& weights) {
-  std::vector<int64_t> versions;
-  for (const auto& input : inputs) {
-    copies.push_back(input.defined() ? input.clone() : input);
-    versions.push_back(version_of(input));
+Tensors copies_of(Tensors tensors) {
+  for (auto& tensor : tensors) {
+    if (tensor.defined()) tensor = tensor.clone();
   }
+  return tensors;
+}
+
+bool keeps_a_tensor(const Tensors& inputs, const std::function<void(const Tensors&)>& run) {
+  Tensors copies = copies_of(inputs);
+  const TensorTraffic traffic = watch_tensors(copies, [&] { run(copies); });
+  copies.clear();
+  return !std::ranges::all_of(traffic.made, &WeakTensor::expired);
+}
+
+Trial::Trial(const StageFunction& stage, const Tensors& inputs, const Tensors& weights) {
+  copies = copies_of(inputs);
+  std::vector<int64_t> versions(inputs.size());
+  std::ranges::transform(inputs, versions.begin(), version_of);
   const uint64_t stamp = stamp_of(weights);
-  Tensors known = weights;
-  known.insert(known.end(), inputs.begin(), inputs.end());
+  TensorTraffic traffic;
   const RngTape random = RngTape::record([&] {
     const at::AutoGradMode to_see_what_trains(!c10::InferenceMode::is_enabled());
-    captures = find_captures(known, [&] { outputs = stage(inputs); });
+    traffic = watch_tensors(inputs, [&] { outputs = stage(inputs); });
   });
+
+  std::set<const void*> own;
+  for (const auto& weight : weights) own.insert(weight.unsafeGetTensorImpl());
+  Digest reads;
+  bool reads_what_trains = false;
+  for (const auto& weak : traffic.read) {
+    const at::Tensor tensor(weak.lock());
+    if (!tensor.defined()) continue;  // A temporary, such as a number.
+    if (own.contains(tensor.unsafeGetTensorImpl())) {
+      reads.add(tensor.unsafeGetTensorImpl());
+      continue;
+    }
+    captures.push_back(weak);
+    reads.add_values(tensor);
+    reads_what_trains = reads_what_trains || tensor.requires_grad();
+  }
+  reads_digest = reads.value();
 
   const auto trains = [](const at::Tensor& tensor) {
     return tensor.defined() && tensor.requires_grad();
@@ -87,7 +115,7 @@ Trial::Trial(const StageFunction& stage, const Tensors& inputs, const Tensors& w
     objection = "it draws random numbers. For dropout, it must be in eval mode";
   } else if (stamp != stamp_of(weights)) {
     objection = "it changes its own buffers. For a BatchNorm, it must be in eval mode";
-  } else if (std::ranges::any_of(outputs, trains)) {
+  } else if (reads_what_trains || std::ranges::any_of(outputs, trains)) {
     objection = "its output depends on a tensor that trains";
   } else if (!std::ranges::all_of(inputs, is_dense) || !std::ranges::all_of(outputs, is_dense)) {
     objection = "it takes or returns a tensor that is not dense";
@@ -101,6 +129,7 @@ Trial::Trial(const StageFunction& stage, const Tensors& inputs, const Tensors& w
                              Digest().add_values(copies[i]).value());
   }
   Tensors earlier = inputs;
+  bool shares_memory = false;
   for (const auto& output : outputs) {
     const auto is_it = [&](const at::Tensor& other) {
       return output.defined() && output.is_same(other);
@@ -118,6 +147,7 @@ Trial::Trial(const StageFunction& stage, const Tensors& inputs, const Tensors& w
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (is_written[i] && std::ranges::count(layout.returned_inputs, i) != 1) shares_memory = true;
   }
+  if (shares_memory) objection = "it returns a view of an input or an output, or changes an input";
 }
 
 }  // namespace thaw::detail

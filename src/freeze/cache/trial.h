@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/weak_tensor.h"
 #include "freeze/cache/layout.h"
 
 namespace thaw::detail {
@@ -22,13 +23,18 @@ struct Trial {
   std::vector<bool> is_written;
   /// Why it cannot be skipped, to follow "since". Empty if nothing speaks against it.
   std::string objection;
-  /// It changes or views an input other than by returning that, so it is as cheap as a look-up or
-  /// has an effect on its caller.
-  bool shares_memory = false;
   /// With the first layouts of its inputs and outputs.
   StageLayout layout;
   /// The tensors that it read, and that are neither its arguments nor its weights.
-  Tensors captures;
+  std::vector<WeakTensor> captures;
+  /// Of their values, and of which weights it read in which order.
+  uint64_t reads_digest = 0;
 };
+
+/// Whether a tensor that `run` makes, or one of the copies of `inputs` that it is given, outlives
+/// it.
+bool keeps_a_tensor(const Tensors& inputs, const std::function<void(const Tensors&)>& run);
+
+Tensors copies_of(Tensors tensors);
 
 }  // namespace thaw::detail

@@ -180,9 +180,13 @@ std::vector<at::Tensor> TrainableTokens::parameters() const {
 
 std::shared_ptr<torch::nn::Module> TrainableTokens::module() const { return route_; }
 
-StateDict TrainableTokens::state_dict() const { return StateRef(&route_).state()->state_dict(); }
+StateDict TrainableTokens::state_dict() const {
+  if (route_) route_->repair();
+  return StateRef(&route_).state()->state_dict();
+}
 
 Stateful::Commit TrainableTokens::prepare_load(const StateDict& saved) {
+  if (route_) route_->repair();
   return StateRef(&route_).state()->prepare_load(saved);
 }
 

@@ -6,8 +6,12 @@
 
 namespace thaw::detail {
 
-Fingerprint::Fingerprint(const std::vector<at::Tensor>& tensors) {
+Fingerprint::Fingerprint(const std::vector<at::Tensor>& tensors,
+                         const std::vector<at::Tensor>& sampled) {
   Digest digest;
+  for (const auto& tensor : sampled) {
+    if (tensor.is_cpu() && !tensor.is_nested() && tensor.has_storage()) digest.add_sample(tensor);
+  }
   for (const auto& tensor : tensors) {
     if (!tensor.defined() || tensor.is_nested()) continue;
     if (tensor.is_cpu()) {

@@ -13,7 +13,8 @@ namespace thaw::detail {
 class Fingerprint {
  public:
   Fingerprint() = default;
-  explicit Fingerprint(const std::vector<at::Tensor>& tensors);
+  /// Of the `sampled` ones it reads only what Digest::add_sample does, and only on the CPU.
+  Fingerprint(const std::vector<at::Tensor>& tensors, const std::vector<at::Tensor>& sampled);
 
   bool matches(const Fingerprint& other) const;
 

@@ -96,16 +96,17 @@ class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
     return {at::DimVector(value.sizes()), value.scalar_type(), value.device()};
   }
 
-  /// Of the result, or if that shows no tensor that has a gradient, of what was saved. Some
-  /// operators save scratch space of other types, which they do not fill.
+  /// Of the result and of what was saved. Some operators save scratch space that they do not fill,
+  /// so a saved tensor without a gradient counts only if the result shows none that has one.
   static Fingerprint fingerprint_of(Tensors outputs, const SavedTensors& saved) {
     std::erase_if(outputs, [](const auto& t) { return !t.defined() || !t.requires_grad(); });
-    if (outputs.empty()) {
-      for (const auto& tensor : saved) {
-        if (tensor->value.is_floating_point()) outputs.push_back(tensor->value);
+    Tensors sampled;
+    for (const auto& tensor : saved) {
+      if (tensor->has_gradient || (outputs.empty() && tensor->value.is_floating_point())) {
+        sampled.push_back(tensor->value);
       }
     }
-    return Fingerprint(outputs);
+    return {outputs, sampled};
   }
 
   static SavedTensors catch_saved(const std::function<void()>& run,

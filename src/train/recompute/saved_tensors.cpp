@@ -22,7 +22,8 @@ thread_local SavedTensorCatcher* current_catcher = nullptr;
 class CatchingHooks final : public torch::autograd::SavedVariableHooks {
  public:
   void call_pack_hook(const at::Tensor& tensor) override {
-    saved_ = std::make_shared<SavedTensor>(SavedTensor{tensor.tensor_data(), tensor._version()});
+    saved_ = std::make_shared<SavedTensor>(
+        SavedTensor{tensor.tensor_data(), tensor._version(), tensor.requires_grad()});
     before_use_ = current_catcher->before_use;
     current_catcher->caught.push_back(saved_);
   }

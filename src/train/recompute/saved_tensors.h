@@ -17,6 +17,7 @@ namespace thaw::detail {
 struct SavedTensor {
   at::Tensor value;     ///< Off the graph. It may be dropped, and filled in again later.
   int64_t version = 0;  ///< The count of in-place changes that `value` had when it was saved.
+  bool has_gradient = false;
 };
 
 using SavedTensors = std::vector<std::shared_ptr<SavedTensor>>;

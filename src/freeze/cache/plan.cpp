@@ -1,0 +1,93 @@
+#include "freeze/cache/plan.h"
+
+#include <algorithm>
+
+#include <ATen/core/grad_mode.h>
+
+#include "core/autocast_state.h"
+#include "core/digest.h"
+#include "freeze/cache/trial.h"
+#include "hooks/replay.h"
+
+namespace thaw::detail {
+namespace {
+
+Tensors detached(Tensors tensors) {
+  for (auto& tensor : tensors) {
+    if (tensor.defined() && tensor.requires_grad()) tensor = tensor.detach();
+  }
+  return tensors;
+}
+
+/// A member that is pointed at another tensor changes the count of the old one's owners.
+/// It is 0 if a capture is gone.
+uint64_t stamp_of_reads(const Tensors& weights, const std::vector<WeakTensor>& captures) {
+  Digest digest;
+  digest.add(weights.size());
+  for (const auto& weight : weights) digest.add(weight.use_count());
+  for (const auto& weak : captures) {
+    const at::Tensor capture(weak.lock());
+    if (!capture.defined()) return 0;
+    digest.add(capture.use_count()).add(stamp_of({capture}));
+  }
+  return digest.value();
+}
+
+/// Fills in `plan`, or says why not. Both stay empty if this batch cannot show it.
+std::string find_plan(const StageRequest& request, const Trial& trial, const Batch& batch,
+                      std::shared_ptr<StagePlan>& plan) {
+  Invocation* const invocation = request.invocation;
+  const std::any form = invocation != nullptr ? invocation->result_form() : std::any();
+  if (invocation != nullptr && !form.has_value()) return "it returns something other than tensors";
+
+  const at::NoGradGuard no_grad;
+  const bool keeps = keeps_a_tensor(trial.copies, [&](const Tensors& inputs) {
+    request.run(inputs);
+    if (invocation != nullptr) invocation->assume_result_form(form);
+  });
+  if (keeps) return "it keeps a tensor that it computes, which something else may read";
+  auto [outcome, layout] =
+      find_layout(request.run, trial.copies, trial.outputs, batch, trial.layout);
+  if (outcome == LayoutSearch::Outcome::mixes_rows) return mixes_its_rows;
+  if (outcome == LayoutSearch::Outcome::found) {
+    plan = std::make_shared<StagePlan>(StagePlan{.layout = std::move(layout),
+                                                 .setting = setting_of(request.arguments),
+                                                 .result_form = form,
+                                                 .captures = trial.captures,
+                                                 .reads_digest = trial.reads_digest});
+  }
+  return "";
+}
+
+}  // namespace
+
+bool StagePlan::holds(const Tensors& weights) const {
+  return stamp != 0 && stamp == stamp_of_reads(weights, captures);
+}
+
+Examination examine_stage(const StageRequest& request, const Tensors& weights, const Batch& batch) {
+  const Trial trial(request.run, detached(request.inputs), weights);
+  Examination found{
+      .objection = trial.objection,
+      .outputs = at::GradMode::is_enabled() ? trial.outputs : detached(trial.outputs)};
+  if (!found.objection.empty()) return found;
+  without_hooks([&] { found.objection = find_plan(request, trial, batch, found.plan); });
+  if (!found.plan) return found;
+
+  found.outputs = copies_of(found.outputs);  // They may be inputs.
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    if (trial.is_written[i]) request.inputs[i].detach().copy_(trial.copies[i]);
+  }
+  found.plan->stamp = stamp_of_reads(weights, found.plan->captures);
+  return found;
+}
+
+uint64_t setting_of(const OtherValues& arguments) {
+  Digest digest;
+  for (const auto& setting : AutocastState::capture().settings) {
+    digest.add(setting.enabled ? static_cast<uint64_t>(setting.dtype) + 1 : 0);
+  }
+  return digest.add(arguments.bytes).value();
+}
+
+}  // namespace thaw::detail
