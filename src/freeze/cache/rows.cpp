@@ -90,9 +90,11 @@ bool TensorLayout::fits(const at::Tensor& tensor, const Batch& batch) const {
 }
 
 at::Tensor TensorLayout::row(const at::Tensor& tensor, int64_t index, int64_t length) const {
-  at::Tensor part = batch_dim ? tensor.narrow(*batch_dim, index, 1) : tensor;
-  for (const int64_t dim : length_dims) part = part.narrow(dim, 0, length);
-  return part;
+  at::DimVector shape(tensor.sizes());
+  if (batch_dim) shape[*batch_dim] = 1;
+  for (const int64_t dim : length_dims) shape[dim] = length;
+  const int64_t offset = batch_dim ? index * tensor.stride(*batch_dim) : 0;
+  return tensor.as_strided(shape, tensor.strides(), tensor.storage_offset() + offset);
 }
 
 at::Tensor TensorLayout::take(const at::Tensor& tensor, const Batch& batch, Rows rows) const {
