@@ -89,7 +89,7 @@ std::vector<std::string> Anatomy::covered_by(const Selector& selector) const {
   return covered;
 }
 
-Layers Anatomy::layers(const Selector& selector, bool in_registration_order) const {
+Layers Anatomy::layers(const Selector& selector) const {
   const auto& paths = paths_.paths();
   const auto selected = select(selector);
   std::unordered_map<std::string_view, size_t> term_of;
@@ -115,7 +115,7 @@ Layers Anatomy::layers(const Selector& selector, bool in_registration_order) con
     const auto layer = outermost_match(paths[i]);
     if (!number_of.emplace(layer, found.size()).second) continue;
     found.push_back(layer);
-    terms.push_back(layer.empty() || in_registration_order ? 0 : term_of.at(layer));
+    terms.push_back(layer.empty() ? 0 : term_of.at(layer));
   }
   merge_alternating_terms(terms);
   std::vector<size_t> order(found.size());

@@ -38,7 +38,7 @@ class Anatomy {
 
   /// In the order of the terms, and within a term in that of the tree. Terms whose layers alternate
   /// in the tree, as in "blocks.*.attention, blocks.*.mlp", count as one.
-  Layers layers(const Selector& selector, bool in_registration_order = false) const;
+  Layers layers(const Selector& selector) const;
 
  private:
   enum class Kind { module, module_with_buffer, parameter };

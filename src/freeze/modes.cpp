@@ -44,18 +44,15 @@ bool is_cudnn_rnn(const ModuleRef& module) {
   return visit_rnn_dropout(module, [](double) {}) && device_of(module).is_cuda();
 }
 
-/// A stock layer that computes the same in either mode, or the encoder's LayerNorm.
-bool ignores_its_mode(const ModuleRef& module) {
-  using namespace torch::nn;
-  constexpr std::string_view types[] = {"Linear",    "Conv1d",    "Conv2d", "Conv3d", "Embedding",
-                                        "LayerNorm", "GroupNorm", "ReLU",   "GELU",   "Tanh"};
+/// Whether it is libtorch's own class of one of these names, or the encoder's LayerNorm.
+bool is_stock(const ModuleRef& module, std::initializer_list<std::string_view> types) {
   const std::string type = module.type_name();
-  if (std::ranges::find(types, type) == std::end(types)) return false;
+  if (std::ranges::find(types, type) == types.end()) return false;
   if (module.script() != nullptr) {
     return module.script()->type()->name()->qualifiedName().starts_with("__torch__.torch.nn.");
   }
   return module.eager()->name().starts_with("torch::nn::") ||
-         (type == "LayerNorm" && dynamic_cast<const LayerNormImpl*>(module.eager()) != nullptr);
+         (type == "LayerNorm" && module.eager()->as<torch::nn::LayerNormImpl>() != nullptr);
 }
 
 void set_mode(const ModuleRef& module, bool training) {
@@ -145,9 +142,16 @@ void ModeSwitch::set_modes() {
 // With every module in eval mode, the user's own eval() would leave no trace.
 void ModeSwitch::keep_a_witness(std::vector<bool>& wanted) {
   if (std::ranges::any_of(entries_, &Entry::witness)) return;
-  const auto chosen = std::ranges::find_if(entries_, [](const Entry& entry) {
-    return entry.switched && entry.module.get() && ignores_its_mode(*entry.module.get());
-  });
+  // These compute the same in either mode.
+  const auto first_of = [&](std::initializer_list<std::string_view> types) {
+    return std::ranges::find_if(entries_, [&](const Entry& entry) {
+      return entry.switched && entry.module.get() && is_stock(*entry.module.get(), types);
+    });
+  };
+  auto chosen =
+      first_of({"Linear", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d",
+                "Embedding", "LayerNorm", "GroupNorm", "ReLU", "GELU", "SiLU", "Tanh"});
+  if (chosen == entries_.end()) chosen = first_of({"Sequential", "ModuleList", "ModuleDict"});
   for (size_t i = 0; chosen != entries_.end() && i < entries_.size(); ++i) {
     if (entries_[i].identity != chosen->identity) continue;
     entries_[i].switched = false;

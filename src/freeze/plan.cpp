@@ -23,7 +23,7 @@ class RuleResolver {
   }
 
   void operator()(const GradualRule& rule) {
-    const Layers layers = anatomy_.layers(rule.layers, rule.in_registration_order);
+    const Layers layers = anatomy_.layers(rule.layers);
     const size_t count = layers.names.size();
     const auto& [every, start, group_size] = rule.options;
     std::vector<size_t> group_at(count);

@@ -12,8 +12,6 @@ struct GradualRule {
   Selector layers;
   bool top_down = true;
   GradualOptions options;
-  /// The terms' order does not count, as in a stored schedule that does not say otherwise.
-  bool in_registration_order = false;
 };
 
 struct PlateauRule {

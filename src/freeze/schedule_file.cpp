@@ -131,17 +131,15 @@ FreezeRule read_plain_rule(const ScheduleField& rule) {
   return {rule["select"].selector(), std::move(windows)};
 }
 
-GradualRule read_gradual_rule(const ScheduleField& rule, bool is_stored) {
+GradualRule read_gradual_rule(const ScheduleField& rule) {
   const bool top_down = rule.has("top_down");
   const char* key = top_down ? "top_down" : "bottom_up";
-  rule.allow_only({key, "every", "start", "group_size", "in_registration_order"});
+  rule.allow_only({key, "every", "start", "group_size"});
   GradualOptions options;
   if (rule.has("every")) options.every = rule["every"].integer();
   if (rule.has("start")) options.start = rule["start"].integer();
   if (rule.has("group_size")) options.group_size = rule["group_size"].integer();
-  const bool says_order = rule.has("in_registration_order");
-  return {rule[key].selector(), top_down, options,
-          says_order ? rule["in_registration_order"].boolean() : is_stored};
+  return {rule[key].selector(), top_down, options};
 }
 
 PlateauRule read_plateau_rule(const ScheduleField& rule) {
@@ -156,9 +154,9 @@ PlateauRule read_plateau_rule(const ScheduleField& rule) {
   return plateau;
 }
 
-detail::ScheduleRule read_rule(const ScheduleField& rule, bool is_stored) {
+detail::ScheduleRule read_rule(const ScheduleField& rule) {
   if (rule.has("select")) return read_plain_rule(rule);
-  if (rule.has("top_down") || rule.has("bottom_up")) return read_gradual_rule(rule, is_stored);
+  if (rule.has("top_down") || rule.has("bottom_up")) return read_gradual_rule(rule);
   if (rule.has("on_plateau")) return read_plateau_rule(rule);
   rule.refuse(R"(needs one of the keys "select", "top_down", "bottom_up" and "on_plateau".)");
 }
@@ -172,8 +170,7 @@ detail::ScheduleRules read_rules(std::string_view caller, const Json& json) {
   file.allow_only({"version", "rules"});
   detail::ScheduleRules rules;
   for (const auto& rule : file["rules"].items("rule")) {
-    rules.list.push_back(
-        read_rule(rule.called(concat("rule ", rules.list.size() + 1)), file.has("version")));
+    rules.list.push_back(read_rule(rule.called(concat("rule ", rules.list.size() + 1))));
   }
   return rules;
 }
@@ -195,14 +192,10 @@ OrderedJson rule_json(const FreezeRule& rule) {
 }
 
 OrderedJson rule_json(const GradualRule& rule) {
-  OrderedJson json = {{rule.top_down ? "top_down" : "bottom_up", rule.layers.text()},
-                      {"every", rule.options.every},
-                      {"start", rule.options.start.value_or(rule.options.every)},
-                      {"group_size", rule.options.group_size}};
-  if (rule.layers.text().find(',') != std::string::npos) {
-    json["in_registration_order"] = rule.in_registration_order;
-  }
-  return json;
+  return {{rule.top_down ? "top_down" : "bottom_up", rule.layers.text()},
+          {"every", rule.options.every},
+          {"start", rule.options.start.value_or(rule.options.every)},
+          {"group_size", rule.options.group_size}};
 }
 
 OrderedJson rule_json(const PlateauRule& rule) {

@@ -37,6 +37,16 @@ TEST_CASE("eval() inside a scope over the whole model lasts") {
   }
 }
 
+TEST_CASE("eval() lasts also where every layer has a use for its mode") {
+  torch::nn::Sequential model(torch::nn::BatchNorm1d(2), torch::nn::Dropout());
+  {
+    const auto frozen = thaw::freeze(model);
+    CHECK_FALSE(model[0]->is_training());
+    model->eval();
+  }
+  CHECK_FALSE(model[1]->is_training());
+}
+
 TEST_CASE("a root on the stack loses its own dropout, and may be destroyed first") {
   std::optional<thaw::Freezer> frozen;
   {
@@ -100,13 +110,6 @@ TEST_CASE("layers come in the order written") {
   Names order;
   for (const auto& group : freezer.groups()) order.push_back(group.name);
   CHECK(order == Names{"head", "b1", "a1", "b0", "a0", "stem"});
-  const auto first_to_thaw = [&](const FreezeSchedule& schedule) {
-    return thaw::Freezer(model, FreezeSchedule::from_json(schedule.to_json())).groups()[0].name;
-  };
-  const std::string rules = R"("rules": [{"top_down": "stem, head", "every": 1}]})";
-  CHECK(first_to_thaw(FreezeSchedule::top_down(layers, {.every = 1})) == "head");
-  CHECK(first_to_thaw(FreezeSchedule::from_json("{" + rules)) == "head");
-  CHECK(first_to_thaw(FreezeSchedule::from_json(R"({"version": 1, )" + rules)) == "stem");
   std::vector<double> scales;
   for (const auto& group : thaw::parameter_groups(model, {.layers = layers, .layer_decay = 2})) {
     scales.push_back(group.lr_scale);

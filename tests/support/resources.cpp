@@ -33,7 +33,9 @@ fs::path hub_model(const std::string& id, const std::string& needed) {
   folder.replace(folder.find('/'), 1, "--");
   const auto repository = hub_cache() / folder;
   auto snapshot = repository / "snapshots" / read_bytes(repository / "refs/main");
-  if (!fs::exists(snapshot / needed)) SKIP(id << " is not in the Hugging Face cache");
+  if (!fs::exists(snapshot / needed) || !fs::exists(snapshot / "config.json")) {
+    SKIP(id << " is not in the Hugging Face cache");
+  }
   return snapshot;
 }
 
