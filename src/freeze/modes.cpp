@@ -69,6 +69,7 @@ ModeSwitch::ModeSwitch(std::string_view caller, const std::vector<NamedModule>& 
                        const FreezeOptions& options) {
   if (options.keep_mode) select_modules(caller, modules.front().module, *options.keep_mode);
   for (const auto& named : modules) {
+    entry_of_.emplace(named.module.identity(), entries_.size());
     entries_.push_back({.module = WeakModule(named.module),
                         .identity = named.module.identity(),
                         .method = method_for(named, options)});
@@ -161,9 +162,8 @@ void ModeSwitch::keep_a_witness(std::vector<bool>& wanted) {
 }
 
 bool ModeSwitch::knows(const ModuleRef& module) const {
-  return std::ranges::any_of(entries_, [&](const Entry& entry) {
-    return entry.identity == module.identity() && entry.module.get() != nullptr;
-  });
+  const auto found = entry_of_.find(module.identity());
+  return found != entry_of_.end() && entries_[found->second].module.get() != nullptr;
 }
 
 }  // namespace thaw::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include <thaw/core/tree.h>
@@ -53,6 +54,7 @@ class ModeSwitch {
 
   /// Each module before its children.
   std::vector<Entry> entries_;
+  std::unordered_map<const void*, size_t> entry_of_;
   std::vector<size_t> held_in_eval_;
 };
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include <ATen/core/grad_mode.h>
 #include <c10/util/ScopeExit.h>
 
+#include "core/autograd_facts.h"
 #include "core/messages.h"
 #include "hooks/gradient.h"
 #include "hooks/per_thread.h"
@@ -65,10 +65,6 @@ void edit_tensors(const Hooks& hooks, Stage stage, const Tensors& inputs, Tensor
   }
 }
 
-bool is_on_graph(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.requires_grad() && at::GradMode::is_enabled();
-}
-
 /// A tensor that the module only passed on also gets gradients from its other users.
 void separate_passed_on(const Hooks& hooks, const Tensors& inputs, Tensors& outputs) {
   for (const auto& hook : hooks) {
@@ -76,7 +72,7 @@ void separate_passed_on(const Hooks& hooks, const Tensors& inputs, Tensors& outp
     if (!wants_gradient || hook->options.index >= outputs.size()) continue;
     at::Tensor& output = outputs[hook->options.index];
     const auto is_output = [&](const at::Tensor& input) { return input.is_same(output); };
-    if (is_on_graph(output) && (output.is_leaf() || std::ranges::any_of(inputs, is_output))) {
+    if (needs_gradient(output) && (output.is_leaf() || std::ranges::any_of(inputs, is_output))) {
       output = output.layout() == at::kStrided ? output.alias() : output.clone();
     }
   }
@@ -103,7 +99,8 @@ void watch_gradients(const Hooks& hooks, const Tensors& outputs) {
     if (is_replaying() || !runs_at(*hook, Stage::gradient)) continue;
     check_index(*hook, outputs);
     hook->was_called = true;
-    if (is_on_graph(outputs[hook->options.index])) by_output[hook->options.index].push_back(hook);
+    if (needs_gradient(outputs[hook->options.index]))
+      by_output[hook->options.index].push_back(hook);
   }
   for (const auto& [index, waiting] : by_output) {
     watch_gradient(outputs[index], [waiting = waiting](at::Tensor gradient, bool is_exact) {

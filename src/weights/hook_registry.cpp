@@ -9,6 +9,8 @@
 
 #include <thaw/core/tree.h>
 
+#include "core/weak_tensor.h"
+
 namespace thaw::detail {
 namespace {
 
@@ -59,7 +61,7 @@ class ModuleWitness {
   std::optional<c10::weak_intrusive_ptr<c10::ivalue::Object>> script_;
   std::optional<std::weak_ptr<torch::nn::Module>> eager_;
   std::vector<std::weak_ptr<torch::nn::Module>> children_;
-  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> tensors_;
+  std::vector<WeakTensor> tensors_;
 };
 
 struct Attachment {

@@ -5,18 +5,12 @@
 #include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
 
+#include "core/autograd_facts.h"
 #include "core/digest.h"
 #include "freeze/cache/deferred.h"
 #include "hooks/replay.h"
 
 namespace thaw::detail {
-namespace {
-
-bool needs_gradient(const at::Tensor& tensor) {
-  return at::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
-}
-
-}  // namespace
 
 CachePass::CachePass(std::shared_ptr<CacheState> state, const Examples& examples,
                      const PassOptions& options)

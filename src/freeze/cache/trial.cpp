@@ -6,6 +6,7 @@
 #include <ATen/core/grad_mode.h>
 #include <c10/core/InferenceMode.h>
 
+#include "core/autograd_facts.h"
 #include "core/digest.h"
 #include "core/op_watcher.h"
 #include "core/weak_tensor.h"
@@ -13,10 +14,6 @@
 
 namespace thaw::detail {
 namespace {
-
-int64_t version_of(const at::Tensor& tensor) {
-  return tensor.defined() && !tensor.is_inference() ? tensor._version() : 0;
-}
 
 bool is_dense(const at::Tensor& tensor) {
   return !tensor.defined() || (tensor.layout() == at::kStrided && !tensor.is_nested() &&

@@ -5,6 +5,7 @@
 #include <thaw/core/tree.h>
 
 #include "core/checksum.h"
+#include "core/weak_tensor.h"
 #include "train/checkpoint/stored.h"
 
 namespace thaw::detail {
@@ -21,7 +22,6 @@ std::string fingerprint(const std::filesystem::path& checkpoint) try {
 
 std::shared_ptr<Lineage> Lineage::of(const ModuleRef& model) {
   // A model on the stack cannot be watched, but its tensors can: another at its address has others.
-  using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
   struct Entry {
     std::optional<WeakTensor> first_tensor;
     std::shared_ptr<Lineage> lineage;

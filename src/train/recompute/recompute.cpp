@@ -7,6 +7,7 @@
 #include <thaw/train/recompute.h>
 
 #include "core/autocast_state.h"
+#include "core/autograd_facts.h"
 #include "core/fusion.h"
 #include "core/messages.h"
 #include "hooks/around.h"
@@ -55,11 +56,11 @@ class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
    public:
     explicit Input(at::Tensor tensor)
         : tensor_(std::move(tensor)),
-          version_(version()),
+          version_(version_of(tensor_)),
           required_grad_(tensor_.defined() && tensor_.requires_grad()) {}
 
     void let_go_if_written() {
-      is_written_ = version() != version_ && tensor_.grad_fn();
+      is_written_ = version_of(tensor_) != version_ && tensor_.grad_fn();
       if (is_written_) tensor_ = tensor_.tensor_data();
     }
 
@@ -68,10 +69,6 @@ class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
     }
 
    private:
-    int64_t version() const {
-      return tensor_.defined() && !tensor_.is_inference() ? tensor_._version() : 0;
-    }
-
     at::Tensor tensor_;
     int64_t version_;
     bool required_grad_;
