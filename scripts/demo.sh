@@ -1,7 +1,7 @@
-# ./dev demo: fine-tunes a small pretrained model on the intent set in examples/finetune/demo.
+# ./dev demo: fine-tunes a small pretrained model on the intent set in apps/finetune/demo.
 # Sourced by ./dev after the build. Its arguments go to the trainer and override the flags here.
 
-demo=$root/examples/finetune/demo
+demo=$root/apps/finetune/demo
 model_id=sentence-transformers/all-MiniLM-L6-v2
 model_files=(config.json model.safetensors tokenizer.json tokenizer_config.json vocab.txt)
 

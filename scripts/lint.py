@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).absolute().parent.parent
-FOLDERS = ("include", "src", "tests", "examples", "benchmarks", "scripts")
+FOLDERS = ("include", "src", "tests", "apps", "examples", "benchmarks", "scripts")
 
 
 def find_files(paths: list[Path], *suffixes: str) -> list[Path]:

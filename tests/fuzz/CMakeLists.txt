@@ -46,7 +46,7 @@ instrument(formats src/formats/entries.cpp src/formats/folder.cpp src/formats/id
 instrument(schedule src/freeze/anatomy.cpp src/freeze/freezer.cpp src/freeze/modes.cpp
   src/freeze/pla*.cpp src/freeze/schedule*.cpp)
 instrument(tokenizer src/text/tokenizer/*.cpp)
-instrument(table examples/finetune/table/*.cpp)
+instrument(table apps/finetune/table/*.cpp)
 
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL $<TARGET_OBJECTS:fuzz_instrumented> entry.cpp)
 thaw_compile_settings(fuzz_parsers)

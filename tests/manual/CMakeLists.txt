@@ -22,7 +22,7 @@ foreach(page IN LISTS pages)
 endforeach()
 
 target_include_directories(test_manual PRIVATE
-  ${CMAKE_CURRENT_BINARY_DIR}/blocks ${PROJECT_SOURCE_DIR}/examples)
+  ${CMAKE_CURRENT_BINARY_DIR}/blocks ${PROJECT_SOURCE_DIR}/apps)
 target_link_libraries(test_manual PRIVATE thaw::text)
 if(THAW_BUILD_PARALLEL)
   target_sources(test_manual PRIVATE parallel.cpp)

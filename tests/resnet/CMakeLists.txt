@@ -1,4 +1,4 @@
-# The suite of examples/resnet, which a build may leave out.
+# The suite of apps/resnet, which a build may leave out.
 if(TARGET thaw-resnet)
   target_link_libraries(test_resnet PRIVATE resnet_parts)
 else()

@@ -1,0 +1,2 @@
+add_subdirectory(finetune)
+add_subdirectory(resnet)
