@@ -1,0 +1,10 @@
+# The cache fills in an epoch and serves the next two, until a thaw moves the cut and empties it.
+run(0 ${PROGRAM})
+foreach(epoch IN ITEMS 0 3 6)
+  expect_number("epoch ${epoch}: rows from the cache" EQUAL 0)
+endforeach()
+foreach(epoch IN ITEMS 1 2 4 5 7 8)
+  expect_number("epoch ${epoch}: rows from the cache" EQUAL 1024)
+endforeach()
+expect_printed("step 96: thawed \"body.3\".*step 192: thawed \"body.2\"")
+expect_number("epoch 8: [^\n]*accuracy" GREATER 0.9)
