@@ -17,7 +17,8 @@ set(settings "")
 foreach(variable IN ITEMS CMAKE_GENERATOR CMAKE_MAKE_PROGRAM CMAKE_CXX_COMPILER
     CMAKE_CXX_COMPILER_LAUNCHER CMAKE_CXX_FLAGS CMAKE_EXE_LINKER_FLAGS CMAKE_SHARED_LINKER_FLAGS
     CMAKE_PREFIX_PATH Torch_DIR Eigen3_DIR spdlog_DIR hwy_DIR nlohmann_json_DIR sentencepiece_DIR
-    utf8proc_DIR THAW_XXHASH_INCLUDE_DIR THAW_BUILD_TEXT THAW_BUILD_PARALLEL)
+    utf8proc_DIR absl_DIR THAW_PROTOC THAW_RAPIDJSON_INCLUDE_DIR THAW_XXHASH_INCLUDE_DIR
+    THAW_BUILD_TEXT THAW_BUILD_PARALLEL)
   string(APPEND settings "set(${variable} [==[${${variable}}]==] CACHE STRING \"\")\n")
 endforeach()
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/settings.cmake "${settings}")
@@ -33,19 +34,7 @@ if(NOT THAW_INSTALL)
   set_tests_properties(package.installed package.torch_version PROPERTIES DISABLED ON)
 endif()
 
-# Each public header compiles by itself, with no precompiled header to lean on.
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
-  ${PROJECT_SOURCE_DIR}/include/*.h)
-add_library(thaw_headers OBJECT EXCLUDE_FROM_ALL)
-thaw_compile_settings(thaw_headers)
-target_link_libraries(thaw_headers PRIVATE thaw::thaw)
-foreach(header IN LISTS headers)
-  file(CONFIGURE OUTPUT headers/${header}.cpp CONTENT "#include <${header}>\n")
-  target_sources(thaw_headers PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/headers/${header}.cpp)
-endforeach()
-add_test(NAME package.headers
-  COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target thaw_headers --config $<CONFIG>)
-set_tests_properties(package.headers PROPERTIES RESOURCE_LOCK package)
+include(headers.cmake)
 
 # Never built: it gives the linter the flags for the consumer's sources.
 file(GLOB consumer_sources ${PROJECT_SOURCE_DIR}/examples/consumer/*.cpp)
