@@ -8,8 +8,11 @@ dependencies:
   - spdlog=1.17.0
   - libhwy=1.4.0
   - nlohmann_json=3.12.0
+  - rapidjson=1.1.0.post20250205
   - xxhash=0.8.3
   - libsentencepiece=0.2.1
+  - libprotobuf=7.35.1
+  - libabseil=20260526.0
   - libutf8proc=2.11.3
   - zlib=1.3.2
   - mpich=5.0.2
@@ -20,6 +23,7 @@ dependencies:
   - icu=78.3
   - libpng=1.6
   - libjpeg-turbo=3
+  - libexif=0.6
   - huggingface_hub=1.32.0
   # Tools
   - gxx_linux-64=15.3.0

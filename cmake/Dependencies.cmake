@@ -20,6 +20,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(THAW_XXHASH_INCLUDE_DIR xxhash.h REQUIRED) # Used header-only.
+find_path(THAW_RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
 
 # thaw::parallel is built wherever there is an MPI, unless the option says otherwise.
 if(THAW_BUILD_PARALLEL OR NOT DEFINED THAW_BUILD_PARALLEL)
@@ -37,4 +38,5 @@ if(THAW_BUILD_TEXT)
     message(FATAL_ERROR "thaw::text needs ${thaw_missing}, which CMake did not find. Add the "
       "folder to CMAKE_PREFIX_PATH, or leave thaw::text out with -DTHAW_BUILD_TEXT=OFF.")
   endif()
+  find_program(THAW_PROTOC protoc REQUIRED)
 endif()

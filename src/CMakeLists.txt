@@ -19,7 +19,8 @@ thaw_add_folders(thaw
 get_target_property(sources thaw SOURCES)
 list(FILTER sources EXCLUDE REGEX "/core/logging/")
 set_target_properties(thaw PROPERTIES SOURCES "${sources};$<TARGET_OBJECTS:thaw_torchless>")
-target_include_directories(thaw SYSTEM PRIVATE ${THAW_XXHASH_INCLUDE_DIR})
+target_include_directories(thaw SYSTEM PRIVATE
+  ${THAW_RAPIDJSON_INCLUDE_DIR} ${THAW_XXHASH_INCLUDE_DIR})
 # The libtorch in PyPI's wheels exports std::filesystem functions of its own, which crash. Naming
 # libstdc++ ahead of it makes a program take the real ones.
 target_link_libraries(thaw
@@ -27,9 +28,24 @@ target_link_libraries(thaw
   PRIVATE spdlog::spdlog hwy::hwy Threads::Threads ZLIB::ZLIB)
 
 if(THAW_BUILD_TEXT)
+  # Apart from libtorch too, which may ship the headers of another Protobuf.
+  set(proto ${CMAKE_CURRENT_SOURCE_DIR}/text/tokenizer/model.proto)
+  add_custom_command(OUTPUT model.pb.cc model.pb.h DEPENDS ${proto} VERBATIM
+    COMMAND ${THAW_PROTOC} -I${CMAKE_CURRENT_SOURCE_DIR}/text/tokenizer --cpp_out=. ${proto})
+  set_source_files_properties(model.pb.cc PROPERTIES COMPILE_OPTIONS -w)
+  add_library(thaw_model_proto OBJECT model.pb.cc text/tokenizer/model_proto.cpp)
+  thaw_compile_settings(thaw_model_proto)
+  target_include_directories(thaw_model_proto PRIVATE .)
+  target_include_directories(thaw_model_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  set(protobuf protobuf::libprotobuf-lite absl::strings $<TARGET_NAME_IF_EXISTS:absl::check>)
+  target_link_libraries(thaw_model_proto PUBLIC ${protobuf})
+
   thaw_add_library(thaw_text text)
   thaw_add_folders(thaw_text text)
-  target_link_libraries(thaw_text PUBLIC thaw PRIVATE sentencepiece utf8proc::utf8proc)
+  get_target_property(sources thaw_text SOURCES)
+  list(FILTER sources EXCLUDE REGEX "/model_proto.cpp$")
+  set_property(TARGET thaw_text PROPERTY SOURCES ${sources} $<TARGET_OBJECTS:thaw_model_proto>)
+  target_link_libraries(thaw_text PUBLIC thaw PRIVATE sentencepiece utf8proc::utf8proc ${protobuf})
 endif()
 
 if(THAW_BUILD_PARALLEL)

@@ -5,6 +5,9 @@ add_compile_options(-O0)
 thaw_add_precompiled_header(thaw_test_pch ${CMAKE_CURRENT_SOURCE_DIR}/support/frameworks.h)
 target_link_libraries(thaw_test_pch PRIVATE Catch2::Catch2 nlohmann_json::nlohmann_json)
 add_custom_target(precompiled_headers DEPENDS thaw_pch thaw_test_pch)
+if(THAW_BUILD_TEXT)
+  add_dependencies(precompiled_headers thaw_model_proto) # The linter reads its generated header.
+endif()
 
 add_library(thaw_test_support STATIC)
 thaw_torch_target(thaw_test_support thaw_test_pch)

@@ -12,18 +12,23 @@ add_library(finetune_table STATIC ${table_sources})
 thaw_compile_settings(finetune_table)
 # The trainer shares the library's private rules for files and for messages, in src/core.
 target_include_directories(finetune_table PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(finetune_table SYSTEM PRIVATE ${THAW_RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(finetune_table
   PUBLIC thaw::thaw
   PRIVATE ICU::uc ICU::i18n nlohmann_json::nlohmann_json utf8proc::utf8proc)
 
+# Without libtorch's include folder, whose fmt is not spdlog's.
+add_library(finetune_format STATIC format.cpp)
+thaw_compile_settings(finetune_format)
+target_link_libraries(finetune_format PRIVATE spdlog::spdlog)
+
 # The other parts that never see libtorch.
 file(GLOB report_sources CONFIGURE_DEPENDS report/*.cpp)
 add_library(finetune_interface STATIC
-  arguments.cpp format.cpp interrupt.cpp progress.cpp replace_model.cpp run_record.cpp
-  ${report_sources})
+  arguments.cpp interrupt.cpp progress.cpp replace_model.cpp run_record.cpp ${report_sources})
 thaw_compile_settings(finetune_interface)
 target_link_libraries(finetune_interface
-  PUBLIC finetune_table
+  PUBLIC finetune_table finetune_format
   PRIVATE CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)
 
 add_library(finetune_training STATIC

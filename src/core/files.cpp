@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <fcntl.h>
+#include <rapidjson/stringbuffer.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -22,30 +23,19 @@ namespace {
 
 std::string errno_text() { return std::generic_category().message(errno); }
 
-void append_utf8(char32_t code, std::string& text) {
-  const int continuations = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  constexpr unsigned char lead[] = {0x00, 0xC0, 0xE0, 0xF0};
-  text += static_cast<char>(lead[continuations] | (code >> (6 * continuations)));
-  for (int i = continuations - 1; i >= 0; --i) {
-    text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
-  }
-}
-
 std::string from_utf16(std::string_view bytes, bool little_endian) {
-  const auto unit = [&](size_t at) -> char32_t {
-    const auto byte = [&](bool second) { return static_cast<unsigned char>(bytes[at + second]); };
-    return byte(little_endian) << 8 | byte(!little_endian);
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && at + 3 < bytes.size() && (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    append_utf8((code & 0xFFFFF800) == 0xD800 ? U'\uFFFD' : code, text);
+  using namespace rapidjson;
+  std::u16string units(bytes.size() / 2, u'\0');
+  bytes.copy(reinterpret_cast<char*>(units.data()), 2 * units.size());
+  if (!little_endian) swab(bytes.data(), units.data(), 2 * std::ssize(units));
+  StringBuffer text;
+  for (GenericStringStream<UTF16<char16_t>> rest(units.c_str()); rest.Tell() < units.size();) {
+    const char16_t* second = rest.src_ + 1;
+    if (Transcoder<UTF16<char16_t>, UTF8<>>::Transcode(rest, text)) continue;
+    UTF8<>::Encode(text, U'\uFFFD');
+    rest.src_ = second;
   }
-  return text;
+  return {text.GetString(), text.GetSize()};
 }
 
 constexpr std::string_view temporary_prefix = ".thaw-";
@@ -89,7 +79,7 @@ std::string decode_text(std::string bytes) {
   if (view.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
   if (view.starts_with("\xFF\xFE")) return from_utf16(view.substr(2), true);
   if (view.starts_with("\xFE\xFF")) return from_utf16(view.substr(2), false);
-  // Without a mark, UTF-16 shows in the zero half of a leading ASCII character.
+  // Unmarked UTF-16 shows in a leading ASCII character. RapidJSON's own test needs two of them.
   if (view.size() >= 2 && (view[0] == '\0') != (view[1] == '\0')) {
     return from_utf16(view, view[1] == '\0');
   }

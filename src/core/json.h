@@ -22,9 +22,6 @@ inline constexpr int64_t max_json_values = 5'000'000;
 /// that names `source` and, for syntax, the line and column.
 THAW_API Json parse_json(std::string_view caller, std::string bytes, std::string_view source);
 
-[[noreturn]] THAW_API void fail_json_syntax(std::string_view caller, std::string_view source,
-                                            const Json::exception& error);
-
 THAW_API Json read_json(std::string_view caller, const std::filesystem::path& path,
                         size_t max_bytes = max_json_bytes);
 

@@ -72,12 +72,5 @@ std::string suggest(std::string_view name, const std::vector<std::string>& candi
   return result + "?";
 }
 
-std::string with_commas(int64_t number) {
-  std::string digits = std::to_string(number);
-  const size_t sign = number < 0 ? 1 : 0;
-  for (size_t end = digits.size(); end > sign + 3; end -= 3) digits.insert(end - 3, ",");
-  return digits;
-}
-
 }  // namespace detail
 }  // namespace thaw

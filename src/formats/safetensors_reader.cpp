@@ -130,8 +130,10 @@ Header parse_header(const Source& source, std::string_view text) {
   if (text.find('\0') != text.npos) source.fail_damaged("its header is not a JSON object");
   try {
     std::ignore = Json::parse(text, take);
-  } catch (const Json::exception& error) {
-    fail_json_syntax(reading, "the header of " + source.label(), error);
+  } catch (const Json::parse_error& error) {
+    source.fail_damaged("its header is not valid JSON: it goes wrong at byte ", error.byte);
+  } catch (const Json::out_of_range&) {
+    source.fail_damaged("its header has a number that is too large");
   }
   std::ranges::sort(header.entries, {}, &HeaderEntry::name);
   return header;

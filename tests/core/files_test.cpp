@@ -21,6 +21,8 @@ TEST_CASE("text is decoded from UTF-16 and byte-order marks") {
   CHECK(thaw::detail::decode_text("\xEF\xBB\xBFé") == "é");
   CHECK(thaw::detail::decode_text("\xFF\xFE\xE9\0\x3D\xD8\x00\xDE"s) == "é😀");
   CHECK(thaw::detail::decode_text("\0{\x20\xAC"s) == "{€");
+  CHECK(thaw::detail::decode_text("\xFF\xFE\x3D\xD8x\0\x00\xDE\x3D\xD8\n"s) ==
+        "\uFFFDx\uFFFD\uFFFD");
 }
 
 TEST_CASE("JSON may have comments and trailing commas, and errors give the place") {
@@ -30,6 +32,13 @@ TEST_CASE("JSON may have comments and trailing commas, and errors give the place
   CHECK(parse("{ // note\n \"a\": [1, 2,], }").at("a").size() == 2);
   CHECK_FAILS(parse("\n<!DOCTYPE html>"), "a.json is not valid JSON but a web page");
   CHECK_FAILS(parse("{\n\"a\" 1}"), "a.json is not valid JSON: parse error at line 2, column 5");
+  CHECK(parse("[1, // old line ends\r2]").size() == 2);
+  CHECK(parse("[-1, 18446744073709551615, 5e-324, 1.0]").dump() ==
+        "[-1,18446744073709551615,5e-324,1.0]");
+  CHECK_FAILS(parse("[1,\n2"), "line 2, column 2, where it ends");
+  CHECK_FAILS(parse("[2e308]"), "line 1, column 2: Number too big");
+  CHECK_FAILS(parse("[,]"), "line 1, column 2: Invalid value");
+  CHECK_FAILS(parse("\"caf\xE9\""), "Invalid encoding");
   CHECK_FAILS(parse(R"({"a": 1, "a": 2})"), R"(the key "a" twice)");
   CHECK_FAILS(parse(std::string(100, '[')), "64 levels");
 }

@@ -85,6 +85,12 @@ TEST_CASE("labels have one spelling") {
              "{\"text\":7,\"label\":true}") == Rows{{"a", "1"}, {"b", "1"}, {"7", "true"}});
 }
 
+TEST_CASE("what lies inside other members of a JSON line is passed over") {
+  const std::string deep = std::string(1'000'000, '[') + std::string(1'000'000, ']');
+  CHECK(rows(R"({"text": "a", "x": {"label": 1, "label": )" + deep + R"(}, "label": "b"})") ==
+        Rows{{"a", "b"}});
+}
+
 TEST_CASE("flags choose the columns") {
   CHECK(rows("Frage Text,Thema\nq,t\n", {"frage_text", "THEMA"}) == Rows{{"q", "t"}});
   CHECK(rows("text,label,topic\nq,l,t\n", {.label = "topic"}) == Rows{{"q", "t"}});
@@ -173,6 +179,9 @@ TEST_CASE("a broken or ambiguous file is refused with its line and cause") {
       {"{\"text\": \"a\", \"label\": 1}\n3", "data:2: this line is not a JSON object"},
       {R"({"text": null, "label": 1})", "data:1: \"text\" is null"},
       {R"({"text": "a", "label": [1, 2]})", "data:1: \"label\" is an array"},
+      {R"({"text": "a", "label": -Infinity})", "data:1: \"label\" is null or NaN"},
+      {R"({"text": "a", "label": 1,})", "it goes wrong at byte 26"},
+      {R"({"text": "a", "label": 2e308})", "data:1: a number is too large"},
       {R"({"text": "a", "label": 1e999})", "data:1: a number is too large"},
   }));
   CHECK_FAILS(rows(bytes), message);

@@ -26,8 +26,9 @@ thaw_compile_settings(fuzz_instrumented)
 set_target_properties(fuzz_instrumented PROPERTIES UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(fuzz_instrumented PRIVATE -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
-target_link_libraries(fuzz_instrumented PRIVATE fuzz_targets sentencepiece utf8proc::utf8proc
-  ZLIB::ZLIB ICU::uc ICU::i18n)
+target_include_directories(fuzz_instrumented SYSTEM PRIVATE ${THAW_RAPIDJSON_INCLUDE_DIR})
+target_link_libraries(fuzz_instrumented PUBLIC fuzz_targets thaw_model_proto sentencepiece
+  utf8proc::utf8proc ZLIB::ZLIB ICU::uc ICU::i18n)
 
 # instrument(GROUP PATTERN...): compiles these sources as one unit.
 function(instrument group)
@@ -48,8 +49,8 @@ instrument(schedule src/freeze/anatomy.cpp src/freeze/freezer.cpp src/freeze/mod
 instrument(tokenizer src/text/tokenizer/*.cpp)
 instrument(table apps/finetune/table/*.cpp)
 
-add_executable(fuzz_parsers EXCLUDE_FROM_ALL $<TARGET_OBJECTS:fuzz_instrumented> entry.cpp)
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL entry.cpp
+  $<FILTER:$<TARGET_OBJECTS:thaw_model_proto>,INCLUDE,model.pb.cc>)
 thaw_compile_settings(fuzz_parsers)
-target_link_libraries(fuzz_parsers PRIVATE fuzz_targets sentencepiece utf8proc::utf8proc
-  ZLIB::ZLIB ICU::uc ICU::i18n)
+target_link_libraries(fuzz_parsers PRIVATE fuzz_instrumented)
 target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer,address,undefined)

@@ -17,7 +17,8 @@ foreach(folders IN LISTS levels)
   math(EXPR level "${level} + 1")
 endforeach()
 set(level_of_thaw.h 4) # Everything in the target thaw::thaw.
-set(private_dependency "^(spdlog|fmt|hwy|nlohmann)/|^(sentencepiece|utf8proc|xxhash|zlib)")
+set(private_dependency
+  "^(absl|fmt|google|hwy|nlohmann|rapidjson|spdlog)/|^(sentencepiece|utf8proc|xxhash|zlib)")
 
 # Sets `part` to the first segment of a path: "text" for text/encoder.h, and for text.h beside it.
 function(part_of path)

@@ -3,6 +3,7 @@
 #include <set>
 
 #include <nlohmann/json.hpp>
+#include <rapidjson/reader.h>
 
 #include "table/columns.h"
 #include "table/formats.h"
@@ -24,49 +25,60 @@ bool has_content(std::string_view line) {
   return !line.empty() && !line.starts_with("//") && !line.starts_with("```");
 }
 
-/// Python writes NaN and Infinity, which JSON lacks and its parsers refuse. Here they are null.
-std::string with_nulls(std::string_view source) {
-  std::string result;
-  bool in_string = false;
-  while (!source.empty()) {
-    size_t size = source[0] == '\\' && in_string ? 2 : 1;
-    in_string ^= source[0] == '"';
-    std::string_view piece = source.substr(0, size);
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (in_string || !source.starts_with(word)) continue;
-      piece = "null";
-      size = word.size();
-    }
-    result += piece;
-    source.remove_prefix(std::min(size, source.size()));
+/// Keeps the members of a line's object. What lies deeper is never used.
+struct Members : rapidjson::BaseReaderHandler<> {
+  bool Bool(bool value) { return keep(value); }
+  bool String(const char* text, size_t size, bool) { return keep(std::string_view(text, size)); }
+  bool StartObject() { return keep(json::object()) && ++depth > 0; }
+  bool StartArray() { return keep(json::array()) && ++depth > 0; }
+  bool EndObject(size_t) { return depth-- > 0; }
+  bool EndArray(size_t) { return depth-- > 0; }
+
+  /// Python's NaN and Infinity stay null. False for a number beyond the range of a double.
+  bool RawNumber(const char* text, size_t size, bool) {
+    if (depth != 1 || std::string_view(text, size).find_first_of("IN") < size) return true;
+    const auto number = json::parse(text, text + size, nullptr, /*allow_exceptions=*/false);
+    return number.is_number() && keep(number);
   }
-  return result;
-}
+
+  bool Key(const char* text, size_t size, bool) {
+    if (depth != 1) return true;
+    const auto [member, is_new] = object.emplace(std::string(text, size), nullptr);
+    if (!is_new) throw BadLine(line, "the key " + quote(member.key()) + " comes twice");
+    latest = &*member;
+    return true;
+  }
+
+  bool keep(auto&& value) {
+    if (depth == 1 && latest != nullptr) *latest = value;
+    return true;
+  }
+
+  size_t line;
+  size_t depth = 0;
+  json object = json::object();
+  json* latest = nullptr;
+};
 
 json parse_object(std::string_view source, size_t line) {
+  using namespace rapidjson;
   check_row_size(source.size(), line);
-  std::set<std::string> keys;
-  const auto refuse_repeats = [&](int depth, json::parse_event_t event, const json& key) {
-    if (depth == 1 && event == json::parse_event_t::key && !keys.insert(key).second) {
-      throw BadLine(line, "the key " + quote(key.get<std::string>()) + " comes twice");
-    }
-    return depth <= 1;  // What lies deeper is never used.
-  };
-  const bool may_have_words =
-      source.find("NaN") != source.npos || source.find("Infinity") != source.npos;
-  json object;
-  try {
-    object = json::parse(may_have_words ? with_nulls(source) : std::string(source), refuse_repeats);
-  } catch (const json::parse_error& error) {
-    const auto place = error.byte > source.size()
-                           ? "it ends too early"
-                           : "it goes wrong at byte " + std::to_string(error.byte);
-    throw BadLine(line, "this line is not a whole JSON object: " + place);
-  } catch (const json::out_of_range&) {
+  Members members{.line = line};
+  MemoryStream input(source.data(), source.size());
+  const ParseResult result =
+      Reader().Parse<kParseIterativeFlag | kParseNanAndInfFlag | kParseNumbersAsStringsFlag>(
+          input, members);
+  if (result == kParseErrorNumberTooBig || result == kParseErrorTermination) {
     throw BadLine(line, "a number is too large");
   }
-  if (!object.is_object()) throw BadLine(line, "this line is not a JSON object");
-  return object;
+  if (result.IsError()) {
+    const auto place = result.Offset() >= source.size()
+                           ? "it ends too early"
+                           : "it goes wrong at byte " + std::to_string(result.Offset() + 1);
+    throw BadLine(line, "this line is not a whole JSON object: " + place);
+  }
+  if (!source.starts_with('{')) throw BadLine(line, "this line is not a JSON object");
+  return std::move(members.object);
 }
 
 std::string scalar_text(const json& object, const std::string& key, size_t line) {

@@ -1,4 +1,4 @@
-// Beside the logger, since it uses spdlog's fmt and so must not see libtorch's.
+// Beside the logger, since these use spdlog's fmt and so must not see libtorch's.
 #include <spdlog/fmt/fmt.h>
 
 #include "core/messages.h"
@@ -15,6 +15,11 @@ std::string printable(std::string_view text, std::string_view kept) {
     text.remove_prefix(std::min(run.size() + 1, text.size()));
   }
   return result;
+}
+
+std::string with_commas(int64_t number) {
+  const auto bits = static_cast<uint64_t>(number);  // Older versions of fmt group no negative one.
+  return fmt::format("{}{}", number < 0 ? "-" : "", fmt::group_digits(number < 0 ? -bits : bits));
 }
 
 }  // namespace thaw::detail

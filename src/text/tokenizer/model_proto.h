@@ -1,5 +1,4 @@
-// The few fields of a SentencePiece model that tokenizer.json also holds, to convert between the
-// two. SentencePiece does not install the header of its protocol buffer.
+// The few fields of a SentencePiece model that tokenizer.json also holds, to convert between them.
 #pragma once
 
 #include <optional>
@@ -36,7 +35,7 @@ struct ModelSettings {
 std::optional<ModelSettings> read_model_settings(std::string_view bytes);
 
 /// The form in which tokenizer.json holds the character map.
-std::string to_base64(std::string_view bytes);
-std::optional<std::string> from_base64(std::string_view text);
+std::string to_base64(const std::string& bytes);
+std::optional<std::string> from_base64(const std::string& text);
 
 }  // namespace thaw::detail

@@ -7,8 +7,11 @@ dependencies:
   - spdlog
   - libhwy=1.2
   - nlohmann_json
+  - rapidjson
   - xxhash
   - libsentencepiece
+  - libprotobuf
+  - libabseil
   - libutf8proc
   - zlib
   - mpich

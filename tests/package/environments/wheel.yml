@@ -6,8 +6,11 @@ dependencies:
   - spdlog
   - libhwy
   - nlohmann_json
+  - rapidjson
   - xxhash
   - libsentencepiece
+  - libprotobuf
+  - libabseil
   - libutf8proc
   - zlib
   - mpich
