@@ -1,6 +1,7 @@
 #include "image.h"
 
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 #include <fstream>
 #include <iterator>
@@ -9,10 +10,10 @@
 #include <string>
 
 #include <ATen/ATen.h>
+#include <jpeglib.h>
+#include <libexif/exif-data.h>
 #include <png.h>
 #include <turbojpeg.h>
-
-#include "exif.h"
 
 namespace resnet {
 namespace {
@@ -38,6 +39,26 @@ at::Tensor decode_png(const std::string& bytes) {
     throw std::runtime_error(c10::str("the PNG is damaged: ", png.message));
   }
   return pixels;
+}
+
+/// From 1, upright, to 8. The JPEG must have been decoded, since libjpeg exits on a broken one.
+int exif_orientation(const unsigned char* jpeg, size_t size) {
+  jpeg_error_mgr errors{};
+  jpeg_decompress_struct reader{.err = jpeg_std_error(&errors)};
+  jpeg_create_decompress(&reader);
+  jpeg_mem_src(&reader, jpeg, size);
+  jpeg_save_markers(&reader, JPEG_APP0 + 1, 0xFFFF);  // libexif's own search stops at a comment.
+  jpeg_read_header(&reader, TRUE);
+  int orientation = 0;
+  for (auto* part = reader.marker_list; part != nullptr && orientation == 0; part = part->next) {
+    ExifData* exif = exif_data_new_from_data(part->data, part->data_length);
+    const ExifEntry* tag = exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+    if (tag && tag->size >= 2)
+      orientation = exif_get_short(tag->data, exif_data_get_byte_order(exif));
+    exif_data_unref(exif);
+  }
+  jpeg_destroy_decompress(&reader);
+  return orientation >= 1 && orientation <= 8 ? orientation : 1;
 }
 
 /// Orientations 5 to 8 are 1 to 4 after a transposition.
@@ -68,7 +89,7 @@ at::Tensor decode_jpeg(const std::string& bytes) {
                       height, cmyk ? TJPF_CMYK : TJPF_RGB, 0));
   // CMYK is stored inverted, so each colour is the light that its ink and the black let through.
   if (cmyk) pixels = pixels.slice(2, 0, 3) * (pixels.slice(2, 3) / 255);
-  return turn_upright(pixels, exif_orientation(bytes));
+  return turn_upright(pixels, exif_orientation(data, bytes.size()));
 }
 
 at::Tensor decode_file(const std::filesystem::path& path) {

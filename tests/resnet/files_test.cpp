@@ -32,6 +32,14 @@ TEST_CASE("pictures of every kind are read as Pillow reads them") {
   }
 }
 
+TEST_CASE("a JPEG's orientation is found behind other segments") {
+  const char marker = GENERATE('\xE1', '\xEC', '\xFE');  // XMP's, an editor's, a comment's.
+  const TempDir folder;
+  const auto plain = fixture("resnet/turned6.jpg");
+  const auto bytes = read_bytes(plain).insert(2, {'\xFF', marker, 0, 4, 'h', 'i'});
+  CHECK_SAME(resnet::read_image(folder.write("a.jpg", bytes)), resnet::read_image(plain));
+}
+
 TEST_CASE("a written picture reads back, whatever its file is called") {
   const TempDir folder;
   torch::manual_seed(0);
