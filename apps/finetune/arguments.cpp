@@ -98,18 +98,16 @@ Arguments parse_arguments(int argc, char** argv) {
   describe(app, arguments);
   // CLI11 would let a switch come twice, and speak of counts for the others.
   for (auto* flag : app.get_options()) flag->take_last();
+  app.allow_extras();  // Refused below, without the program's name that CLI11 would put first.
   try {
     app.parse(argc, argv);
+    if (app.remaining_size() > 0) throw CLI::ExtrasError(app.remaining());
     for (const auto* flag : app.get_options()) {
       if (flag->count() > 1) throw CLI::ValidationError(flag->get_name() + " is given twice");
     }
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) throw Usage(0, app.help());
-    std::string_view cause = error.what();
-    if (const auto own_name = app.get_name() + ": "; cause.starts_with(own_name)) {
-      cause.remove_prefix(own_name.size());
-    }
-    throw Usage(2, std::string(cause) + "\nRun with --help for more information.");
+    throw Usage(2, std::string(error.what()) + "\nRun with --help for more information.");
   }
   return arguments;
 }

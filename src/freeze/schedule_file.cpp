@@ -101,8 +101,7 @@ class ScheduleField {
     try {
       return value_->get<std::string>();
     } catch (const Error& error) {
-      const std::string_view cause = error.what();
-      refuse("is not a selector", cause.substr(cause.find(": ")));
+      refuse("is not a selector: ", error.cause());
     }
   }
 
