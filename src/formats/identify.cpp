@@ -1,3 +1,4 @@
+// Not by libmagic, which knows no safetensors, legacy torch.save, GGUF or Git LFS pointer.
 #include <algorithm>
 #include <cctype>
 

@@ -1,4 +1,5 @@
-// From a file's bytes to UTF-8, by ICU.
+// From a file's bytes to UTF-8, by ICU: it has the named encodings, but is too large for
+// thaw::thaw.
 #pragma once
 
 #include <string>

@@ -1,4 +1,5 @@
 // Where the rows of a CSV or TSV file begin, and what their fields are.
+// Not by DuckDB's sniffer, which takes a row with one field too many as the header, in silence.
 #pragma once
 
 #include "table/columns.h"

@@ -1,4 +1,5 @@
 // The fields of CSV and TSV text, a record at a time.
+// Not by Arrow or DuckDB: they count rows, not lines, and Arrow joins rows at a stray quote.
 #pragma once
 
 #include <string>

@@ -21,6 +21,7 @@ constexpr size_t max_file_bytes = size_t{1} << 30;
 constexpr int64_t max_lines = 10'000'000;
 constexpr size_t max_row_bytes = size_t{1} << 26;
 
+// Not by libmagic, which needs a database at run time and knows no Git LFS pointer.
 void refuse_other_formats(std::string_view bytes) {
   constexpr std::pair<std::string_view, std::string_view> signatures[] = {
       {"PK\x03\x04", "a spreadsheet or a zip archive; export or unpack it as CSV"},

@@ -15,6 +15,7 @@ inline bool is_continuation_byte(char byte) {
 }
 
 /// The character at `at`, which moves past it. `text` must be valid.
+/// Not utf8proc_iterate, which is slower since it checks the bytes again.
 inline char32_t next_character(std::string_view text, size_t& at) {
   const auto lead = static_cast<unsigned char>(text[at++]);
   if (lead < 0x80) return lead;
