@@ -24,12 +24,18 @@ TEST_CASE_METHOD(Page, "frozen-cache.md") {
   SECTION("by hooks") {
     thaw::text::SequenceClassifier model(thaw::text::load_encoder(fixture("models/tiny-bert")),
                                          thaw::text::SequenceClassifierOptions{{"no", "yes"}});
+    model->head->weight.detach().normal_();  // A head of zeros would hide what lies below it.
+    model->eval();
     const auto frozen = thaw::freeze(model, "embeddings, encoder.layer.0");
     const auto tokens = torch::tensor({{5, 6}, {7, 0}}), mask = tokens > 0;
     const auto labels = torch::tensor({0, 1});
 #include "frozen-cache/1.inc"
     CHECK(loss.requires_grad());
     CHECK(cache.stats().examples == 2);
+    const auto forward = [&] { return model->loss({tokens, mask}, labels); };
+    CHECK_CLOSE(loss, forward(), 1e-5);
+    CHECK_SAME(cache.run({ids, mask}, forward), loss);
+    CHECK(cache.stats().hits == 2);
   }
   SECTION("by a function") {
     NetImpl net;
@@ -105,8 +111,10 @@ TEST_CASE_METHOD(Page, "softmax.md") {
   const auto labels = torch::randint(77, {8}, torch::kLong);
 #include "softmax/1.inc"
   CHECK_CLOSE(probabilities, sharper, 1e-7);  // A new head is uniform at any temperature.
+  const auto smoothed = 0.9 * torch::one_hot(labels, 77) + 0.1 / 77;
+  CHECK_CLOSE(head->weight.grad(), (1.0 / 77 - smoothed).t().mm(x) / (8 * 2.0), 1e-5);
 
-  const auto weight = torch::randn({77, 384}), bias = torch::randn({77});
+  const auto weight = 0.1 * torch::randn({77, 384}), bias = torch::randn({77});
   const auto logits = torch::linear(x, weight, bias);
   const auto& targets = labels;
   const thaw::CrossEntropyOptions options{.temperature = 2.0};
@@ -116,8 +124,12 @@ TEST_CASE_METHOD(Page, "softmax.md") {
   const int64_t step = 500;
 #include "softmax/3.inc"
   CHECK(head->temperature() == 2.5);
+  head->weight.detach().copy_(weight);
+  head->bias.detach().copy_(bias);
 #include "softmax/4.inc"
-  CHECK_CLOSE(loss, torch::tensor(std::log(77.0)), 1e-6);
+  const auto exact = torch::cross_entropy_loss(logits / 2.5, labels);
+  CHECK_CLOSE(loss, exact, 1e-2);
+  CHECK((loss - exact).abs().item<double>() > 1e-5);  // The product was one of bfloat16.
 }
 
 TEST_CASE_METHOD(Page, "calibration.md") {
