@@ -1,0 +1,47 @@
+# Follows docs/tutorial.md as its reader does, in an empty folder and against an installed thaw.
+cmake_minimum_required(VERSION 3.25)
+include(${CMAKE_CURRENT_LIST_DIR}/../support/programs.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/blocks.cmake)
+
+set(page ${CMAKE_CURRENT_LIST_DIR}/../../docs/tutorial.md)
+set(folder ${WORK}/stripes)
+file(REMOVE_RECURSE ${WORK})
+file(MAKE_DIRECTORY ${folder})
+
+thaw_extract_blocks(${page} cmake ${WORK}/cmake)
+file(COPY_FILE ${extracted} ${folder}/CMakeLists.txt)
+thaw_extract_blocks(${page} cpp ${WORK}/cpp)
+list(POP_FRONT extracted model pretrain)
+file(COPY_FILE ${model} ${folder}/model.h)
+file(COPY_FILE ${pretrain} ${folder}/pretrain.cpp)
+execute_process(COMMAND ${CMAKE_COMMAND} -E cat ${extracted} OUTPUT_FILE ${folder}/finetune.cpp)
+
+run(0 ${CMAKE_COMMAND} --install ${BUILD} --config ${CONFIG} --prefix ${WORK}/thaw)
+run(0 ${CMAKE_COMMAND} -C ${SETTINGS} --no-warn-unused-cli -S . -B build -D thaw_ROOT=${WORK}/thaw)
+run(0 ${CMAKE_COMMAND} --build build)
+
+# expect_shown(N): the Nth text block of the page was printed, whatever its decimals.
+thaw_extract_blocks(${page} text ${WORK}/text)
+function(expect_shown number)
+  file(READ ${WORK}/text/${number}.inc shown)
+  string(REGEX REPLACE "[0-9]+\\.[0-9]+" "1" shown "${shown}")
+  string(REGEX REPLACE "[0-9]+\\.[0-9]+" "1" printed "${printed}")
+  string(FIND "${printed}" "${shown}" place)
+  if(place EQUAL -1)
+    message(FATAL_ERROR "The tutorial shows this, which was not printed:\n${shown}")
+  endif()
+endfunction()
+
+run(0 build/pretrain)
+run(0 build/finetune unbroken)
+expect_shown(1)
+expect_shown(2)
+expect_shown(3)
+expect_number("step 300: loss" LESS 0.3)
+expect_number("test accuracy" GREATER 0.95)
+
+run(1 build/finetune broken 170)
+run(0 build/finetune broken)
+expect_shown(4)
+expect_same_file(unbroken/final.safetensors broken/final.safetensors)
+file(REMOVE_RECURSE ${WORK})
