@@ -6,9 +6,9 @@
 #include <malloc.h>
 #include <torch/torch.h>
 
+#include <thaw/recompute/recompute.h>
 #include <thaw/text/encoder.h>
 #include <thaw/train/adamw.h>
-#include <thaw/train/recompute.h>
 
 #include "support/timing.h"
 

@@ -14,10 +14,10 @@ target_include_directories(thaw_torchless PRIVATE . ${PROJECT_SOURCE_DIR}/includ
 target_link_libraries(thaw_torchless PRIVATE spdlog::spdlog hwy::hwy)
 
 thaw_add_library(thaw thaw)
-thaw_add_folders(thaw
-  core hooks random formats analysis softmax probe freeze weights inspect train)
+thaw_add_folders(thaw core compat ops hooks random formats analysis softmax probe freeze weights
+  recompute inspect train parallel)
 get_target_property(sources thaw SOURCES)
-list(FILTER sources EXCLUDE REGEX "/core/logging/")
+list(FILTER sources EXCLUDE REGEX "/core/logging/|/parallel/mpi/")
 set_target_properties(thaw PROPERTIES SOURCES "${sources};$<TARGET_OBJECTS:thaw_torchless>")
 target_include_directories(thaw SYSTEM PRIVATE
   ${THAW_RAPIDJSON_INCLUDE_DIR} ${THAW_XXHASH_INCLUDE_DIR})
@@ -25,7 +25,7 @@ target_include_directories(thaw SYSTEM PRIVATE
 # libstdc++ ahead of it makes a program take the real ones.
 target_link_libraries(thaw
   PUBLIC $<$<PLATFORM_ID:Linux>:stdc++> torch Eigen3::Eigen
-  PRIVATE spdlog::spdlog hwy::hwy Threads::Threads ZLIB::ZLIB)
+  PRIVATE spdlog::spdlog hwy::hwy Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 if(THAW_BUILD_TEXT)
   # Apart from libtorch too, which may ship the headers of another Protobuf.
@@ -50,6 +50,6 @@ endif()
 
 if(THAW_BUILD_PARALLEL)
   thaw_add_library(thaw_parallel parallel)
-  thaw_add_folders(thaw_parallel parallel)
+  thaw_add_folders(thaw_parallel parallel/mpi)
   target_link_libraries(thaw_parallel PUBLIC thaw PRIVATE MPI::MPI_CXX)
 endif()

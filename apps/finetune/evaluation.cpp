@@ -123,10 +123,10 @@ std::string model_name(const std::filesystem::path& path) {
 }  // namespace
 
 Validation validate(SequenceClassifier& model, const Dataset& examples, int64_t step,
-                    size_t batch_size, const Team& team) {
+                    size_t batch_size, const thaw::Ranks& ranks) {
   std::vector<std::vector<size_t>> batches;
   for (const auto& rows : examples.pass(batch_size)) {
-    if (auto own = team.share(rows); !own.empty()) batches.push_back(std::move(own));
+    if (auto own = ranks.share(rows); !own.empty()) batches.push_back(std::move(own));
   }
   double loss = 0;
   size_t count = 0;
@@ -139,8 +139,8 @@ Validation validate(SequenceClassifier& model, const Dataset& examples, int64_t 
     return true;
   });
   model->train();
-  const Validation all{step, team.mean(loss / static_cast<double>(count), count),
-                       team.mean(answers.accuracy(), count)};
+  const Validation all{step, ranks.mean(loss / static_cast<double>(count), count),
+                       ranks.mean(answers.accuracy(), count)};
   say("step " + std::to_string(step) + ": validation loss " + fixed(all.loss, 3) + ", accuracy " +
       percent(all.accuracy));
   return all;

@@ -7,14 +7,14 @@
 #include <thaw/text/classifier.h>
 
 #include "data.h"
+#include "ranks.h"
 #include "report/results.h"
-#include "team.h"
 
 namespace finetune {
 
-/// The team shares the work, and all get the same result. Leaves the model in training mode.
+/// The ranks share the work, and all get the same result. Leaves the model in training mode.
 Validation validate(thaw::text::SequenceClassifier& model, const Dataset& examples, int64_t step,
-                    size_t batch_size, const Team& team);
+                    size_t batch_size, const thaw::Ranks& ranks);
 
 /// Fits a temperature on the validation split, and measures the model on the test file. Its weights
 /// do not change. Returns nothing if it is interrupted.

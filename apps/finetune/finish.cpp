@@ -9,16 +9,16 @@
 
 namespace finetune {
 
-int stop(Saver& saver, const History& history, const Team& team) {
+int stop(Saver& saver, const History& history, const thaw::Ranks& ranks) {
   if (!saver.secure(history)) {
     throw std::runtime_error("interrupted, and the checkpoint could not be saved");
   }
   say("interrupted: saved step " + grouped(history.steps()) +
       "; run again with --resume to continue");
-  return 128 + team.max(interrupt_signal());
+  return 128 + ranks.max(interrupt_signal());
 }
 
-int finish(Saver& saver, const History& history, const Team& team,
+int finish(Saver& saver, const History& history, const thaw::Ranks& ranks,
            const std::function<bool()>& conclude) {
   saver.secure(history);
   while (true) {
@@ -29,14 +29,14 @@ int finish(Saver& saver, const History& history, const Team& team,
     } catch (const std::exception& error) {
       failure = cause_of(error);
     }
-    failure = std::ranges::max(team.all_gather(failure));
-    if (failure.empty()) return team.max(!is_done) ? stop(saver, history, team) : 0;
+    failure = std::ranges::max(ranks.all_gather(failure));
+    if (failure.empty()) return ranks.max(!is_done) ? stop(saver, history, ranks) : 0;
     if (saver.secure(history)) {
       throw std::runtime_error(
           failure +
           "\nThe trained weights are in a checkpoint: --resume finishes without training.");
     }
-    if (team.max(interrupted() || (team.leads() && !is_terminal())))
+    if (ranks.max(interrupted() || (ranks.rank() == 0 && !is_terminal())))
       throw std::runtime_error(failure);
     say("nothing could be saved: " + failure + " Trying again in 10 s; Ctrl-C gives up.");
     std::this_thread::sleep_for(std::chrono::seconds(10));

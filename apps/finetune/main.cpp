@@ -11,6 +11,8 @@
 #include <thaw/core/autocast.h>
 #include <thaw/core/device.h>
 #include <thaw/core/log.h>
+#include <thaw/ops/linear.h>
+#include <thaw/parallel/data_parallel.h>
 #include <thaw/random/state.h>
 
 #include "evaluation.h"
@@ -39,10 +41,12 @@ uintmax_t weight_bytes(const torch::nn::Module& model) {
   return bytes;
 }
 
-int run(const Arguments& arguments, Team& team) {
+int run(const Arguments& arguments, const thaw::Ranks& ranks) {
   thaw::set_log_sink([](thaw::LogLevel, std::string_view line) { say(line); });
-  const thaw::DeviceScope device(team.own_device(device_flag(arguments.device)));
+  const thaw::DeviceScope device(own_device(ranks, device_flag(arguments.device)));
   torch::manual_seed(arguments.seed);
+  // What a frozen layer gives an example then depends neither on its batch nor on the ranks.
+  const thaw::ops::ExactRowsScope exact_rows;
 
   // The data and the model.
   const auto config = thaw::text::load_encoder_config(arguments.model);
@@ -65,10 +69,11 @@ int run(const Arguments& arguments, Team& team) {
 
   // Where the run stands.
   const Settings settings = describe_run(arguments, recipe, data, encoder, cache.has_value());
-  team.connect(arguments, settings, model, freezer);
+  check_same_settings(ranks, arguments, settings);
+  const thaw::parallel::DataParallel parallel(ranks, model, {.freezer = &freezer});
   std::optional<RunFolder> out;
-  if (team.leads()) out.emplace(arguments, settings);
-  if (team.max(out && out->is_finished())) {
+  if (ranks.rank() == 0) out.emplace(arguments, settings);
+  if (ranks.max(out && out->is_finished())) {
     say("this run has already finished: see " + (arguments.out / out_name::metrics).string());
     return 0;
   }
@@ -77,15 +82,15 @@ int run(const Arguments& arguments, Team& team) {
                                         .freezer = &freezer,
                                         .keep = 2,
                                         .settings = settings,
-                                        .ranks = &team});
-  Saver saver(checkpoints, team, arguments.checkpoint_every);
+                                        .ranks = &ranks});
+  Saver saver(checkpoints, ranks, arguments.checkpoint_every);
   History history = saver.resume();
   // Beside its weights, a checkpoint has the generators' states and each step's loss.
   if (out && history.steps() < recipe.steps) {
-    out->reserve(weight_bytes(*model), int64_t{20'000} * (1 + team.size()) +
+    out->reserve(weight_bytes(*model), int64_t{20'000} * (1 + ranks.size()) +
                                            4 * std::min<int64_t>(recipe.steps, 1 << 24));
   }
-  team.all_gather("");  // Where the others learn that the leader has refused.
+  ranks.all_gather("");  // Where the others learn that rank 0 has refused.
   if (!freezer.groups().empty()) say(freezer.table());
   if (cache) say("keeping the outputs of the frozen layers for later epochs");
 
@@ -94,17 +99,17 @@ int run(const Arguments& arguments, Team& team) {
   const auto validate_now = [&] {
     if (data.validation.size() == 0) return;
     history.validations.push_back(
-        validate(model, data.validation, history.steps(), batch_size, team));
+        validate(model, data.validation, history.steps(), batch_size, ranks));
     freezer.report(history.validations.back().loss);
   };
   for (int64_t step = history.steps(); step < recipe.steps; ++step) {
-    if (team.max(interrupt_signal())) break;
+    if (ranks.max(interrupt_signal())) break;
     const auto start = std::chrono::steady_clock::now();
     freezer.apply(step);
     rates.apply(step);
 
     optimizer.zero_grad();
-    const auto rows = team.share(sampler.batch(step, batch_size));
+    const auto rows = ranks.share(sampler.batch(step, batch_size));
     at::Tensor loss;
     if (!rows.empty()) {
       const Batch batch = data.train.batch(rows);
@@ -115,7 +120,7 @@ int run(const Arguments& arguments, Team& team) {
     }
     // A schedule may freeze everything for a while.
     if (loss.defined() && loss.requires_grad()) loss.backward();
-    team.average_gradients(rows.size());
+    parallel.average_gradients(rows.size());
     const double norm =
         torch::nn::utils::clip_grad_norm_(model->parameters(), recipe.max_gradient_norm);
     if (!std::isfinite(norm)) {
@@ -125,7 +130,7 @@ int run(const Arguments& arguments, Team& team) {
     optimizer.step();
 
     const double own_loss = loss.defined() ? loss.item<double>() : 0;
-    history.losses.push_back(static_cast<float>(team.mean(own_loss, rows.size())));
+    history.losses.push_back(static_cast<float>(ranks.mean(own_loss, rows.size())));
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     history.train_seconds += elapsed.count();
     const int64_t done = step + 1;
@@ -136,13 +141,13 @@ int run(const Arguments& arguments, Team& team) {
     saver.save_if_due(history);
   }
   if (out) out->release_for_checkpoint();
-  if (history.steps() < recipe.steps) return stop(saver, history, team);
+  if (history.steps() < recipe.steps) return stop(saver, history, ranks);
 
   // Only the weights matter from here on, in memory and in the last checkpoint.
   optimizer.zero_grad();
   optimizer.state().clear();
   cache.reset();
-  return finish(saver, history, team, [&] {
+  return finish(saver, history, ranks, [&] {
     if (history.validations.empty() || history.validations.back().step < recipe.steps)
       validate_now();
     if (!out) return true;
@@ -166,20 +171,20 @@ int run(const Arguments& arguments, Team& team) {
 
 int main(int argc, char** argv) {
   survive_large_writes();
-  auto team = std::make_unique<Team>();
+  std::unique_ptr<thaw::Ranks> ranks = std::make_unique<thaw::OneProcess>();
   try {
-    team = join_team();
-    if (!team->leads()) keep_quiet();
-    return run(parse_arguments(argc, argv), *team);
+    ranks = join_ranks();
+    if (ranks->rank() != 0) keep_quiet();
+    return run(parse_arguments(argc, argv), *ranks);
   } catch (const Usage& usage) {
     if (usage.status == 0) {
       std::cout << usage.what();
     } else {
-      team->report_failure(usage.what());
+      report_failure(*ranks, usage.what());
     }
     return usage.status;
   } catch (const std::exception& error) {
-    team->report_failure(cause_of(error));
+    report_failure(*ranks, cause_of(error));
   }
   return 1;
 }

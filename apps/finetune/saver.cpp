@@ -5,9 +5,9 @@
 
 namespace finetune {
 
-Saver::Saver(const thaw::Checkpointer& checkpoints, const Team& team, std::optional<int64_t> every,
-             Clock::duration interval)
-    : checkpoints_(checkpoints), team_(team), every_(every), interval_(interval) {}
+Saver::Saver(const thaw::Checkpointer& checkpoints, const thaw::Ranks& ranks,
+             std::optional<int64_t> every, Clock::duration interval)
+    : checkpoints_(checkpoints), ranks_(ranks), every_(every), interval_(interval) {}
 
 History Saver::resume() {
   const auto saved = checkpoints_.resume();
@@ -19,7 +19,7 @@ History Saver::resume() {
 
 void Saver::save_if_due(const History& history) {
   const bool is_due = every_ ? *every_ > 0 && history.steps() % *every_ == 0
-                             : team_.max(team_.leads() && Clock::now() >= due_) != 0;
+                             : ranks_.max(ranks_.rank() == 0 && Clock::now() >= due_) != 0;
   if (is_due) secure(history);
 }
 

@@ -6,8 +6,8 @@
 
 #include <thaw/train/checkpoint.h>
 
+#include "ranks.h"
 #include "report/results.h"
-#include "team.h"
 
 namespace finetune {
 
@@ -17,8 +17,8 @@ class Saver {
   using Clock = std::chrono::steady_clock;
 
   /// Saves every so many steps, never if that is 0, and by default after each `interval`.
-  Saver(const thaw::Checkpointer& checkpoints, const Team& team, std::optional<int64_t> every,
-        Clock::duration interval = std::chrono::minutes(1));
+  Saver(const thaw::Checkpointer& checkpoints, const thaw::Ranks& ranks,
+        std::optional<int64_t> every, Clock::duration interval = std::chrono::minutes(1));
 
   /// Empty for a new run.
   History resume();
@@ -31,7 +31,7 @@ class Saver {
 
  private:
   const thaw::Checkpointer& checkpoints_;
-  const Team& team_;
+  const thaw::Ranks& ranks_;
   std::optional<int64_t> every_;
   Clock::duration interval_;
   Clock::time_point due_ = Clock::now() + interval_;

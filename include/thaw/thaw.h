@@ -27,9 +27,15 @@
 #include <thaw/inspect/layer_analysis.h>
 #include <thaw/inspect/nan_guard.h>
 #include <thaw/inspect/summary.h>
+#include <thaw/ops/attention.h>
+#include <thaw/ops/elementwise.h>
+#include <thaw/ops/linear.h>
+#include <thaw/ops/packing.h>
+#include <thaw/parallel/data_parallel.h>
 #include <thaw/probe/probe.h>
 #include <thaw/random/state.h>
 #include <thaw/random/tracker.h>
+#include <thaw/recompute/recompute.h>
 #include <thaw/softmax/calibration.h>
 #include <thaw/softmax/cross_entropy.h>
 #include <thaw/softmax/head.h>
@@ -40,7 +46,6 @@
 #include <thaw/train/lr_schedule.h>
 #include <thaw/train/parameter_groups.h>
 #include <thaw/train/ranks.h>
-#include <thaw/train/recompute.h>
 #include <thaw/train/sampler.h>
 #include <thaw/train/state_ref.h>
 #include <thaw/weights/hooks.h>

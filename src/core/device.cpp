@@ -1,4 +1,4 @@
-#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <ATen/DeviceAccelerator.h>
 
 #include <thaw/core/device.h>
 
@@ -26,9 +26,7 @@ c10::Device current_device() { return scoped_device; }
 
 DeviceScope::DeviceScope(c10::Device device) : previous_(scoped_device) {
   if (!device.is_cpu() && !device.is_meta()) {
-    const int count = c10::impl::hasDeviceGuardImpl(device.type())
-                          ? c10::impl::getDeviceGuardImpl(device.type())->deviceCount()
-                          : 0;
+    const int count = at::getAccelerator() == device.type() ? at::accelerator::deviceCount() : 0;
     if (count == 0 || device.index() >= count) {
       detail::fail("DeviceScope", device, " is not available: libtorch sees ", count, " ",
                    device.type(), count == 1 ? " device." : " devices.");

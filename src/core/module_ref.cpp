@@ -41,4 +41,10 @@ void ModuleRef::train(bool on) const {
   }
 }
 
+void StoredModuleRef::check_has_other_owner() const {
+  if (eager()->weak_from_this().use_count() != 1) return;
+  detail::fail("ModuleRef", "this ", type_name(), " is a temporary, and would be destroyed while ",
+               "it is still in use. Keep it in a variable.");
+}
+
 }  // namespace thaw

@@ -3,8 +3,8 @@
 
 #include <thaw/core/state_dict.h>
 
+#include "core/identity.h"
 #include "core/messages.h"
-#include "core/view_identity.h"
 
 namespace thaw {
 

@@ -1,4 +1,6 @@
-// Whether a parameter trains. That is its requires_grad, unless the flag is on loan.
+// Whether a parameter trains. That is its requires_grad, unless its gradients are redirected.
+//
+// The redirection is recorded on the parameter itself, so this is implemented in compat.
 #pragma once
 
 #include <vector>
@@ -13,22 +15,23 @@ bool is_trainable(const at::Tensor& parameter);
 /// Freezing also drops the gradient.
 void set_trainable(const at::Tensor& parameter, bool trainable);
 
-/// Keeps requires_grad set, for one who takes the parameter's gradients elsewhere. Meanwhile the
-/// calls above read and write the flag that the parameter gets back. There is one loan at a time.
-class THAW_API GradientLoan {
+/// Keeps requires_grad set on a parameter whose gradients go to other tensors. Meanwhile the calls
+/// above read and write the flag that it gets back at the end. A parameter has one at a time.
+class THAW_API GradientRedirect {
  public:
-  /// `takers` are the tensors that get its gradients.
-  GradientLoan(at::Tensor parameter, std::vector<at::Tensor> takers);
-  ~GradientLoan();
-  GradientLoan(const GradientLoan&) = delete;
-  GradientLoan& operator=(const GradientLoan&) = delete;
+  GradientRedirect(at::Tensor parameter, std::vector<at::Tensor> receivers);
+  ~GradientRedirect();
+  GradientRedirect(const GradientRedirect&) = delete;
+  GradientRedirect& operator=(const GradientRedirect&) = delete;
 
-  static bool covers(const at::Tensor& parameter);
-  /// None unless it is on loan.
-  static std::vector<at::Tensor> takers_of(const at::Tensor& parameter);
+  /// Null if it has none.
+  static GradientRedirect* of(const at::Tensor& parameter);
 
-  /// If someone has cleared requires_grad, sets it again and owes the cleared flag.
-  void renew() const;
+  /// If someone has cleared requires_grad, sets it again, and takes the parameter for frozen.
+  void renew();
+
+  const std::vector<at::Tensor> receivers;
+  bool trains;
 
  private:
   at::Tensor parameter_;

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <unordered_map>
 
+#include <torch/csrc/jit/api/module.h>
+
 namespace thaw::detail {
 namespace {
 
@@ -52,9 +54,12 @@ std::shared_ptr<const void> life_of(torch::nn::Module& module) {
 
 }  // namespace
 
-WeakModule::WeakModule(const ModuleRef& module)
-    : module_(module), has_life_(module.eager() != nullptr) {
-  if (has_life_) life_ = life_of(*module.eager());
+ModuleLife::ModuleLife(const ModuleRef& module) {
+  if (module.eager() != nullptr) {
+    eager_ = life_of(*module.eager());
+  } else {
+    script_.emplace(module.script()->_ivalue());
+  }
 }
 
 }  // namespace thaw::detail

@@ -2,22 +2,33 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include <thaw/core/module_ref.h>
 
 namespace thaw::detail {
 
+/// Keeps nothing alive.
+class ModuleLife {
+ public:
+  explicit ModuleLife(const ModuleRef& module);
+  bool has_ended() const { return script_ ? script_->expired() : eager_.expired(); }
+
+ private:
+  std::weak_ptr<const void> eager_;
+  std::optional<c10::weak_intrusive_ptr<c10::ivalue::Object>> script_;
+};
+
 class WeakModule {
  public:
-  explicit WeakModule(const ModuleRef& module);
+  explicit WeakModule(const ModuleRef& module) : module_(module), life_(module) {}
 
   /// Null once it is gone. A TorchScript module is shared, and never goes.
-  const ModuleRef* get() const { return has_life_ && life_.expired() ? nullptr : &module_; }
+  const ModuleRef* get() const { return life_.has_ended() ? nullptr : &module_; }
 
  private:
   ModuleRef module_;
-  std::weak_ptr<const void> life_;
-  bool has_life_;
+  ModuleLife life_;
 };
 
 }  // namespace thaw::detail

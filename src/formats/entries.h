@@ -7,8 +7,8 @@
 
 #include <thaw/core/state_dict.h>
 
+#include "core/identity.h"
 #include "core/paths.h"
-#include "core/view_identity.h"
 
 namespace thaw::detail {
 

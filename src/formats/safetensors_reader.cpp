@@ -2,6 +2,7 @@
 #include <tuple>
 #include <unordered_set>
 
+#include "compat/tensor.h"
 #include "core/json.h"
 #include "formats/bounds.h"
 #include "formats/dtypes.h"

@@ -100,19 +100,4 @@ std::optional<int64_t> count_elements(at::IntArrayRef shape) {
   return count;
 }
 
-at::Tensor view_of(const c10::Storage& storage, at::ScalarType dtype, at::IntArrayRef shape,
-                   at::IntArrayRef strides, int64_t offset) {
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      c10::Storage(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
-      c10::scalarTypeToTypeMeta(dtype));
-  c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-  if (strides.empty()) {
-    impl->set_sizes_contiguous(shape);
-  } else {
-    impl->set_sizes_and_strides(shape, strides);
-  }
-  impl->set_storage_offset(offset);
-  return tensor;
-}
-
 }  // namespace thaw::detail

@@ -71,8 +71,4 @@ class THAW_API Source {
 /// Empty if there are too many dimensions, one is negative, or a size in bytes could overflow.
 std::optional<int64_t> count_elements(at::IntArrayRef shape);
 
-/// The caller has checked that the view lies inside the storage. No strides mean row-major.
-at::Tensor view_of(const c10::Storage& storage, at::ScalarType dtype, at::IntArrayRef shape,
-                   at::IntArrayRef strides = {}, int64_t offset = 0);
-
 }  // namespace thaw::detail

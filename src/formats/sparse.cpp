@@ -4,6 +4,7 @@
 
 #include <ATen/ATen.h>
 
+#include "compat/tensor.h"
 #include "core/json.h"
 
 namespace thaw::detail {
@@ -37,7 +38,8 @@ SparseParts parts_of(const at::Tensor& sparse) {
       .shape = sparse.sizes().vec(),
       .is_coalesced = layout == at::kSparse && sparse.is_coalesced()};
   if (layout == at::kSparse) {
-    parts.tensors = {plain._indices(), plain._values()};
+    const auto [indices, values] = indices_and_values(plain);
+    parts.tensors = {indices, values};
   } else if (layout == at::kSparseCsr || layout == at::kSparseBsr) {
     parts.tensors = {plain.crow_indices(), plain.col_indices(), plain.values()};
   } else {
@@ -54,12 +56,10 @@ at::Tensor from_parts(const Source& source, std::string_view name, const SparseP
     source.fail_damaged("the sparse tensor ", quote(name), " lacks a valid layout, shape or part");
   }
   const auto options = tensors.back().options().layout(named->second);
+  check_sparse_parts(tensors, parts.shape, named->second, parts.is_coalesced);
   if (named->second == at::kSparse) {
-    at::_validate_sparse_coo_tensor_args(tensors[0], tensors[1], parts.shape, parts.is_coalesced);
     return at::sparse_coo_tensor(tensors[0], tensors[1], parts.shape, options, parts.is_coalesced);
   }
-  at::_validate_sparse_compressed_tensor_args(tensors[0], tensors[1], tensors[2], parts.shape,
-                                              named->second);
   return at::sparse_compressed_tensor(tensors[0], tensors[1], tensors[2], parts.shape, options);
 } catch (const c10::Error& error) {
   source.fail_damaged("in the sparse tensor ", quote(name), ", ", error.what_without_backtrace());

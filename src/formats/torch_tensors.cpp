@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include "compat/tensor.h"
 #include "core/paths.h"
 #include "formats/bounds.h"
 #include "formats/dtypes.h"
@@ -41,14 +42,13 @@ bool view_fits(at::IntArrayRef shape, at::IntArrayRef strides, int64_t offset, i
 }
 
 /// `flags` is a dict such as {"conj": True}.
-void set_lazy_flags(const at::Tensor& tensor, const PyValue& flags) {
+void apply_lazy_flags(const at::Tensor& tensor, const PyValue& flags) {
   if (flags.items.size() > 4) return;
   const auto is_set = [&](std::string_view key) {
     const PyValue* flag = flags.find(key);
     return flag != nullptr && flag->integer != 0;
   };
-  tensor._set_conj(is_set("conj") && tensor.is_complex());
-  tensor._set_neg(is_set("neg"));
+  set_lazy_flags(tensor, is_set("conj"), is_set("neg"));
 }
 
 }  // namespace
@@ -183,7 +183,7 @@ at::Tensor TensorRebuilder::rebuild_view(const std::vector<const PyValue*>& argu
   std::vector<int64_t> safe_strides = *strides;
   for (int64_t& stride : safe_strides) stride = std::min(stride, std::max(capacity, *count));
   at::Tensor tensor = view_of(memory, *dtype, *shape, safe_strides, offset);
-  if (arguments.size() > flags_place) set_lazy_flags(tensor, *arguments[flags_place]);
+  if (arguments.size() > flags_place) apply_lazy_flags(tensor, *arguments[flags_place]);
   return tensor;
 }
 

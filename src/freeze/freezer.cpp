@@ -5,13 +5,13 @@
 #include <thaw/core/tree.h>
 #include <thaw/freeze/freezer.h>
 
+#include "compat/tree_digest.h"
 #include "core/messages.h"
 #include "core/trainable.h"
-#include "core/tree_digest.h"
 #include "freeze/modes.h"
 #include "freeze/plan.h"
 #include "freeze/plateau.h"
-#include "freeze/scope_claim.h"
+#include "freeze/scoped_parameters.h"
 #include "freeze/traced_modes.h"
 
 namespace thaw {
@@ -19,7 +19,7 @@ namespace {
 
 using detail::concat;
 using detail::is_trainable;
-using detail::ScopeClaim;
+using detail::ScopedParameters;
 using detail::set_trainable;
 using detail::with_commas;
 
@@ -83,8 +83,8 @@ class Freezer::Impl : public detail::Lifetime {
     }
     check_same_tree();
     if (plateau_.begin_due_phases(step)) open_phase_windows();
-    if (step_ && !claim_) check_no_scope_undoes(step);
-    check_no_loan_thaws(step);
+    if (step_ && !scoped_) check_no_scope_undoes(step);
+    check_no_redirected_table_thaws(step);
     return go_to(step);
   }
 
@@ -112,12 +112,12 @@ class Freezer::Impl : public detail::Lifetime {
     if (!step_) return std::nullopt;
     for (const auto& [parameter, trainable] : found_) set_trainable(parameter, trainable);
     found_.clear();
-    if (claim_) claim_->give_gradients_back();
+    if (scoped_) scoped_->give_gradients_back();
     modes_.hold(plan_.frozen_modules(std::vector<bool>(frozen_.size(), false)));
     return std::exchange(step_, std::nullopt);
   }
 
-  void become_scope() { claim_.emplace(plan_.groups); }
+  void become_scope() { scoped_.emplace(plan_.groups); }
 
   Commit prepare_load(std::string_view caller, std::string_view state) {
     detail::PlateauProgress loaded = plateau_;
@@ -147,12 +147,12 @@ class Freezer::Impl : public detail::Lifetime {
     tree_ = tree;
   }
 
-  void check_no_loan_thaws(int64_t step) const {
+  void check_no_redirected_table_thaws(int64_t step) const {
     for (size_t i = 0; i < plan_.groups.size(); ++i) {
       const FreezeGroup& group = plan_.groups[i];
       const bool was_frozen = step_ ? frozen_[i] : is_frozen_at(group, 0);
       if (!was_frozen || is_frozen_at(group, step)) continue;
-      if (std::ranges::none_of(group.parameters, detail::GradientLoan::covers)) continue;
+      if (std::ranges::none_of(group.parameters, detail::GradientRedirect::of)) continue;
       detail::fail("Freezer::apply", detail::quote(group.name), " thaws at step ", step,
                    ", but a TrainableTokens takes the gradient of its table. Destroy that first.");
     }
@@ -162,7 +162,7 @@ class Freezer::Impl : public detail::Lifetime {
     for (size_t i = 0; i < plan_.groups.size(); ++i) {
       const FreezeGroup& group = plan_.groups[i];
       if (is_frozen_at(group, step) == frozen_[i]) continue;
-      if (std::ranges::none_of(group.parameters, ScopeClaim::covers)) continue;
+      if (std::ranges::none_of(group.parameters, ScopedParameters::includes)) continue;
       detail::fail("Freezer::apply", detail::quote(group.name), " changes at step ", step,
                    ", but a thaw::freeze scope holds it and would undo that. End the scope first.");
     }
@@ -170,7 +170,7 @@ class Freezer::Impl : public detail::Lifetime {
 
   void remember_flags() {
     frozen_.resize(plan_.groups.size());
-    if (claim_) claim_->keep_gradients();
+    if (scoped_) scoped_->keep_gradients();
     for (const auto& group : plan_.groups) {
       for (const auto& tensor : group.parameters) found_.emplace_back(tensor, is_trainable(tensor));
     }
@@ -207,7 +207,7 @@ class Freezer::Impl : public detail::Lifetime {
   detail::PlateauProgress plateau_;
   LogLevel level_;
   std::optional<int64_t> step_;  // Of the latest apply.
-  std::optional<ScopeClaim> claim_;
+  std::optional<ScopedParameters> scoped_;
   std::vector<bool> frozen_;
   std::vector<std::pair<at::Tensor, bool>> found_;
 };

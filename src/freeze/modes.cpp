@@ -4,13 +4,13 @@
 #include <unordered_set>
 
 #include <torch/csrc/jit/api/module.h>
-#include <torch/nn/modules/normalization.h>
 #include <torch/nn/modules/rnn.h>
 
 #include <thaw/core/keeps_mode.h>
 
+#include "core/layer_kind.h"
 #include "core/selection.h"
-#include "freeze/anatomy.h"
+#include "freeze/model_paths.h"
 
 namespace thaw::detail {
 namespace {
@@ -42,17 +42,6 @@ bool is_scripted_cudnn_rnn(const ModuleRef& module) {
 
 bool is_cudnn_rnn(const ModuleRef& module) {
   return visit_rnn_dropout(module, [](double) {}) && device_of(module).is_cuda();
-}
-
-/// Whether it is libtorch's own class of one of these names, or the encoder's LayerNorm.
-bool is_stock(const ModuleRef& module, std::initializer_list<std::string_view> types) {
-  const std::string type = module.type_name();
-  if (std::ranges::find(types, type) == types.end()) return false;
-  if (module.script() != nullptr) {
-    return module.script()->type()->name()->qualifiedName().starts_with("__torch__.torch.nn.");
-  }
-  return module.eager()->name().starts_with("torch::nn::") ||
-         (type == "LayerNorm" && module.eager()->as<torch::nn::LayerNormImpl>() != nullptr);
 }
 
 void set_mode(const ModuleRef& module, bool training) {
@@ -114,9 +103,12 @@ void ModeSwitch::reassert() {
 }
 
 bool ModeSwitch::model_went_to_eval() const {
-  const auto witness = [](const Entry& entry) { return entry.witness && entry.module.get(); };
-  return std::ranges::any_of(entries_, witness) &&
-         std::ranges::none_of(entries_, [](const Entry& e) { return e.witness && e.training(); });
+  const auto was_left = [](const Entry& entry) {
+    return entry.left_training && entry.module.get();
+  };
+  return std::ranges::any_of(entries_, was_left) &&
+         std::ranges::none_of(entries_,
+                              [](const Entry& e) { return e.left_training && e.training(); });
 }
 
 void ModeSwitch::set_modes() {
@@ -126,10 +118,10 @@ void ModeSwitch::set_modes() {
     const bool users_mode = entry.training() || (entry.switched && !went_to_eval);
     const bool off = entry.held && entry.method == Method::eval_mode;
     entry.switched = users_mode && off;
-    entry.witness = users_mode && !off;
+    entry.left_training = users_mode && !off;
     wanted.push_back(users_mode && !off);
   }
-  keep_a_witness(wanted);
+  leave_one_training(wanted);
   held_in_eval_.clear();
   // An eager train() also sets all below it. Those come later in the list, and are put right then.
   for (size_t i = 0; i < entries_.size(); ++i) {
@@ -141,8 +133,8 @@ void ModeSwitch::set_modes() {
 }
 
 // With every module in eval mode, the user's own eval() would leave no trace.
-void ModeSwitch::keep_a_witness(std::vector<bool>& wanted) {
-  if (std::ranges::any_of(entries_, &Entry::witness)) return;
+void ModeSwitch::leave_one_training(std::vector<bool>& wanted) {
+  if (std::ranges::any_of(entries_, &Entry::left_training)) return;
   // These compute the same in either mode.
   const auto first_of = [&](std::initializer_list<std::string_view> types) {
     return std::ranges::find_if(entries_, [&](const Entry& entry) {
@@ -156,7 +148,7 @@ void ModeSwitch::keep_a_witness(std::vector<bool>& wanted) {
   for (size_t i = 0; chosen != entries_.end() && i < entries_.size(); ++i) {
     if (entries_[i].identity != chosen->identity) continue;
     entries_[i].switched = false;
-    entries_[i].witness = true;
+    entries_[i].left_training = true;
     wanted[i] = true;
   }
 }

@@ -40,7 +40,7 @@ class ModeSwitch {
     /// It was in training mode until we switched it.
     bool switched = false;
     /// It was left in training mode then. If all such have left that mode, so has the model.
-    bool witness = false;
+    bool left_training = false;
     /// An RNN's own dropout, while that is set to zero.
     double dropout = 0.0;
 
@@ -50,7 +50,7 @@ class ModeSwitch {
   static Method method_for(const NamedModule& entry, const FreezeOptions& options);
   bool model_went_to_eval() const;
   void set_modes();
-  void keep_a_witness(std::vector<bool>& wanted);
+  void leave_one_training(std::vector<bool>& wanted);
 
   /// Each module before its children.
   std::vector<Entry> entries_;

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/identity.h"
+#include "core/layer_kind.h"
 #include "core/messages.h"
 #include "core/paths.h"
 #include "core/trainable.h"
-#include "freeze/anatomy.h"
+#include "freeze/model_paths.h"
 
 namespace thaw::detail {
 namespace {
@@ -16,14 +18,14 @@ class RuleResolver {
  public:
   RuleResolver(std::string_view caller, const std::vector<NamedModule>& modules,
                std::vector<FreezeGroup>& groups)
-      : anatomy_(caller, modules), groups_(groups) {}
+      : paths_(caller, modules), groups_(groups) {}
 
   void operator()(const FreezeRule& rule) {
     claim(rule.select, add_group({.name = rule.select.text(), .windows = rule.windows}));
   }
 
   void operator()(const GradualRule& rule) {
-    const Layers layers = anatomy_.layers(rule.layers);
+    const Layers layers = paths_.layers(rule.layers);
     const size_t count = layers.names.size();
     const auto& [every, start, group_size] = rule.options;
     std::vector<size_t> group_at(count);
@@ -63,16 +65,16 @@ class RuleResolver {
   }
 
   void claim(const Selector& selector, size_t group) {
-    for (const auto& path : anatomy_.covered_by(selector)) group_of_[path] = group;
+    for (const auto& path : paths_.covered_by(selector)) group_of_[path] = group;
   }
 
-  Anatomy anatomy_;
+  ModelPaths paths_;
   std::vector<FreezeGroup>& groups_;
   std::unordered_map<std::string, size_t> group_of_;
 };
 
 /// What the rules and options say about a tensor, through any of its names.
-struct Verdict {
+struct Assignment {
   std::optional<size_t> group;
   std::string name;
   bool exempt = false;
@@ -86,7 +88,7 @@ FreezePlan::FreezePlan(std::string_view caller, const std::vector<NamedModule>& 
   for (const auto& rule : rules.list) std::visit(resolver, rule);
 
   std::unordered_map<std::string_view, size_t> positions;
-  std::unordered_map<const void*, Verdict> verdicts;
+  std::unordered_map<const void*, Assignment> assignments;
   for (const auto& [path, module] : modules) {
     positions[path] = nodes_.size();
     Node& node = nodes_.emplace_back();
@@ -97,32 +99,32 @@ FreezePlan::FreezePlan(std::string_view caller, const std::vector<NamedModule>& 
         !named_buffers(module, false).empty() && named_parameters(module, false).empty();
     for (const auto& [own_name, tensor] : named_parameters(module, false)) {
       node.parameters.push_back({tensor, std::nullopt});
-      Verdict& verdict = verdicts[tensor.unsafeGetTensorImpl()];
-      verdict.exempt = verdict.exempt || (options.train_biases && is_bias(own_name)) ||
-                       (options.train_norms && is_norm_layer(module)) ||
-                       !(tensor.is_floating_point() || tensor.is_complex());
+      Assignment& assignment = assignments[identity_of(tensor)];
+      assignment.exempt = assignment.exempt || (options.train_biases && is_bias(own_name)) ||
+                          (options.train_norms && is_norm_layer(module)) ||
+                          !(tensor.is_floating_point() || tensor.is_complex());
       const std::string name = join_path(path, own_name);
       const auto group = resolver.group_of(name);
       if (!group) continue;
       if (!tensor.is_leaf()) {
         fail(caller, quote(name), " is computed from another tensor, so it cannot be frozen.");
       }
-      const FreezeGroup& said = groups[verdict.group.value_or(*group)];
+      const FreezeGroup& said = groups[assignment.group.value_or(*group)];
       if (said.windows != groups[*group].windows || said.phase != groups[*group].phase) {
-        fail(caller, quote(verdict.name), " and ", quote(name), " are one tensor, but ",
+        fail(caller, quote(assignment.name), " and ", quote(name), " are one tensor, but ",
              quote(said.name), " and ", quote(groups[*group].name), " thaw at different times.");
       }
-      verdict.group = group;
-      verdict.name = name;
+      assignment.group = group;
+      assignment.name = name;
     }
   }
 
   for (auto& node : nodes_) {
     for (auto& [tensor, group] : node.parameters) {
-      const Verdict& verdict = verdicts.at(tensor.unsafeGetTensorImpl());
-      group = verdict.group;
-      if (!known_.insert(tensor.unsafeGetTensorImpl()).second) continue;
-      (group && !verdict.exempt ? groups[*group].parameters : others).push_back(tensor);
+      const Assignment& assignment = assignments.at(identity_of(tensor));
+      group = assignment.group;
+      if (!known_.insert(identity_of(tensor)).second) continue;
+      (group && !assignment.exempt ? groups[*group].parameters : others).push_back(tensor);
     }
   }
   drop_empty_groups();
@@ -151,7 +153,7 @@ void FreezePlan::drop_empty_groups() {
 }
 
 bool FreezePlan::knows(const at::Tensor& parameter) const {
-  return known_.contains(parameter.unsafeGetTensorImpl());
+  return known_.contains(identity_of(parameter));
 }
 
 std::vector<bool> FreezePlan::frozen_modules(const std::vector<bool>& frozen_groups) const {

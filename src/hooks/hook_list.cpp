@@ -5,9 +5,9 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include "core/autograd_facts.h"
+#include "compat/gradient.h"
+#include "compat/tensor.h"
 #include "core/messages.h"
-#include "hooks/gradient.h"
 #include "hooks/per_thread.h"
 #include "hooks/replay.h"
 
@@ -144,7 +144,7 @@ std::shared_ptr<const Hooks> HookList::snapshot() const {
   return hooks_;
 }
 
-Interest HookList::interest() const { return HookTape::interest_for_call(*this, *snapshot()); }
+Interest HookList::interest() const { return HookRecording::interest_for_call(*this, *snapshot()); }
 
 void HookList::count_pins(int change) {
   const std::lock_guard lock(mutex_);
@@ -153,7 +153,7 @@ void HookList::count_pins(int change) {
 }
 
 void HookList::run(const std::shared_ptr<Invocation>& invocation) const {
-  const auto hooks = HookTape::hooks_for_call(*this, snapshot());
+  const auto hooks = HookRecording::hooks_for_call(*this, snapshot());
   if (!hooks->empty()) invocation->name = hooks->front()->name;
   const auto frame = std::make_shared<Frame>(Frame{.invocation = invocation});
   std::vector<std::shared_ptr<void>> scopes;

@@ -1,26 +1,12 @@
 // The route of modules whose forward is wrapped, and the twins that need more than the wrapper.
-#include <c10/util/Type.h>
-
 #include <thaw/hooks/nn.h>
 
+#include "compat/members.h"
 #include "core/messages.h"
-#include "core/private_member.h"
 #include "hooks/hook_list.h"
 
 namespace thaw::detail {
-
-struct ModuleName {
-  friend auto member_pointer(ModuleName tag);
-};
-template struct PrivateMember<ModuleName, &torch::nn::Module::name_>;
-
 namespace {
-
-/// Module::name() is not virtual, and unless a name was given it spells the most derived class.
-void name_after(torch::nn::Module& module, const std::type_info& type) {
-  auto& name = module.*member_pointer(ModuleName{});
-  if (!name) name = c10::demangle(type.name());
-}
 
 template <class Layer, class Stack>
 void make_layers_hookable(Stack& stack) {

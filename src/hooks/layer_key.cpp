@@ -1,6 +1,7 @@
 // The stock layers that the observer knows, and the tensors that it knows them by.
 #include <torch/nn/modules.h>
 
+#include "compat/members.h"
 #include "hooks/routes.h"
 
 namespace thaw::detail {
@@ -8,21 +9,6 @@ namespace {
 
 namespace stock = torch::nn;
 using Kind = LayerKey::Kind;
-
-/// Other padding than zeros is applied before the convolution's operator sees the input.
-template <class Convolution>
-std::vector<std::pair<int64_t, int64_t>> early_padding(const Convolution& layer) {
-  struct Protected : Convolution {
-    using Convolution::_reversed_padding_repeated_twice;
-  };
-  std::vector<std::pair<int64_t, int64_t>> padding;
-  if (std::holds_alternative<torch::enumtype::kZeros>(layer.options.padding_mode())) return padding;
-  const auto& reversed = layer.*&Protected::_reversed_padding_repeated_twice;
-  for (size_t end = reversed.size(); end >= 2; end -= 2) {
-    padding.emplace_back(reversed[end - 2], reversed[end - 1]);
-  }
-  return padding;
-}
 
 template <Kind LayerKind, class Layer>
 std::optional<LayerKey> key_if_exactly(stock::Module& module) {
@@ -33,7 +19,12 @@ std::optional<LayerKey> key_if_exactly(stock::Module& module) {
   if constexpr (requires { layer.running_mean; }) {
     if (!key.weight.defined()) key.weight = layer.running_mean;
   }
-  if constexpr (LayerKind == Kind::convolution) key.padding = early_padding(layer);
+  if constexpr (LayerKind == Kind::convolution) {
+    // Other padding than zeros is applied before the convolution's operator sees the input.
+    const bool zeros =
+        std::holds_alternative<torch::enumtype::kZeros>(layer.options.padding_mode());
+    if (!zeros) key.padding = padding_of(layer);
+  }
   return key.weight.defined() ? std::optional(key) : std::nullopt;
 }
 

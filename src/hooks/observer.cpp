@@ -1,27 +1,14 @@
-// The route to stock layers: a thread-local RecordFunction callback sees operators read their
+// The route to stock layers: a listener sees operators read their
 // weights. Most layers are one operator. Linear is `t`, then `addmm`, or `matmul` and `add_`.
 #include <thread>
 #include <unordered_map>
 
-#include <ATen/record_function.h>
-
-#include "core/op_watcher.h"
-#include "core/weak_tensor.h"
-#include "hooks/interrupt.h"
+#include "compat/interrupt.h"
+#include "compat/op_watcher.h"
+#include "compat/tensor.h"
 #include "hooks/routes.h"
 
 namespace thaw::detail {
-
-/// A tensor's identity. The weak reference keeps its address from being reused, but not its data.
-class TensorId {
- public:
-  explicit TensorId(const at::Tensor& tensor) : weak_(tensor.getIntrusivePtr()) {}
-  const void* get() const { return weak_._unsafe_get_target(); }
-  bool is(const at::Tensor& tensor) const { return get() == tensor.unsafeGetTensorImpl(); }
-
- private:
-  WeakTensor weak_;
-};
 
 struct Watch {
   Watch(torch::nn::Module& module, const LayerKey& key)
@@ -33,8 +20,8 @@ struct Watch {
         has_owner(!owner.expired()) {}
 
   LayerKey::Kind kind;
-  TensorId weight;
-  TensorId bias;
+  WeakTensor weight;
+  WeakTensor bias;
   std::vector<std::pair<int64_t, int64_t>> padding;
   std::weak_ptr<torch::nn::Module> owner;
   bool has_owner;
@@ -88,13 +75,13 @@ at::Tensor tensor_at(Arguments arguments, int index) {
 }
 
 /// A layer's call, as far as it has been seen.
-struct Sighting : at::ObserverContext {
+struct LayerCall {
   const void* weight = nullptr;
   at::Tensor input;
   std::shared_ptr<Watch> watch;  // Set if this operator's output is the layer's.
 };
 
-class ThreadObserver {
+class ThreadObserver final : OpListener {
  public:
   static const std::shared_ptr<ThreadObserver>& local() {
     thread_local const auto observer = std::make_shared<ThreadObserver>();
@@ -103,34 +90,23 @@ class ThreadObserver {
 
   void add(const std::shared_ptr<Watch>& watch) {
     const std::lock_guard lock(mutex_);
-    watches_.emplace(watch->weight.get(), watch);
-    if (callback_ != at::INVALID_CALLBACK_HANDLE) return;
-    callback_ = at::addThreadLocalCallback(
-        at::RecordFunctionCallback([](const at::RecordFunction& op) { return local()->start(op); },
-                                   [](const at::RecordFunction& op, at::ObserverContext* sighting) {
-                                     if (sighting != nullptr)
-                                       local()->end(op, static_cast<Sighting&>(*sighting));
-                                   })
-            .needsInputs(true)
-            .needsOutputs(true)
-            .scopes({at::RecordScope::FUNCTION}));
+    watches_.emplace(watch->weight.identity(), watch);
+    start();
   }
 
-  /// From any thread. Only the observer's own can take the callback away.
+  /// From any thread. Only the observer's own can stop it.
   void remove(const Watch& watch) {
     const std::lock_guard lock(mutex_);
-    auto entry = watches_.equal_range(watch.weight.get()).first;
+    auto entry = watches_.equal_range(watch.weight.identity()).first;
     while (entry->second.get() != &watch) ++entry;
     watches_.erase(entry);
-    if (watches_.empty() && thread_ == std::this_thread::get_id()) {
-      at::removeCallback(std::exchange(callback_, at::INVALID_CALLBACK_HANDLE));
-    }
+    if (watches_.empty() && thread_ == std::this_thread::get_id()) stop();
   }
 
  private:
   /// A Linear between two of its operators: `carrier` is the output of the earlier one.
   struct Unfinished {
-    TensorId carrier;
+    WeakTensor carrier;
     const void* weight;
     at::Tensor input;
   };
@@ -145,11 +121,10 @@ class ThreadObserver {
     return nullptr;
   }
 
-  std::unique_ptr<at::ObserverContext> start(const at::RecordFunction& op) {
+  bool begin(std::string_view name, Arguments arguments) override {
     using enum Signature::Step;
-    const Signature* signature = busy_ ? nullptr : find_signature(op.name());
-    if (signature == nullptr) return nullptr;
-    const Arguments arguments = inputs_of(op);
+    const Signature* signature = find_signature(name);
+    if (signature == nullptr) return false;
     at::Tensor input = tensor_at(arguments, signature->input);
     at::Tensor weight = tensor_at(arguments, signature->weight);
     const at::Tensor bias = tensor_at(arguments, signature->bias);
@@ -157,35 +132,30 @@ class ThreadObserver {
       weight = tensor_at(arguments, 3);  // The running mean.
     }
 
-    const void* identity = weight.unsafeGetTensorImpl();
+    const void* identity = identity_of(weight);
     if (signature->step == product || signature->step == add_bias) {
       const auto earlier = std::exchange(unfinished_, std::nullopt);
       if (!earlier || !earlier->carrier.is(signature->step == product ? weight : input))
-        return nullptr;
+        return false;
       identity = earlier->weight;
       if (signature->step == add_bias) input = earlier->input;
     }
     auto watch = signature->step == transpose ? nullptr : find(signature->kind, identity, &bias);
     const bool may_go_on =
         signature->step == transpose || (signature->step == product && !bias.defined());
-    if (!watch && !(may_go_on && find(signature->kind, identity, nullptr))) return nullptr;
-
-    auto sighting = std::make_unique<Sighting>();
-    sighting->weight = identity;
-    sighting->input = std::move(input);
-    sighting->watch = std::move(watch);
-    busy_ = true;  // The operators inside this one, and inside the hooks, are not the model's.
-    return sighting;
+    if (!watch && !(may_go_on && find(signature->kind, identity, nullptr))) return false;
+    call_ = {identity, std::move(input), std::move(watch)};
+    return true;
   }
 
-  void end(const at::RecordFunction& op, Sighting& sighting) {
-    const at::Tensor output = tensor_at(Arguments(op.outputs().data(), op.outputs().size()), 0);
-    if (output.defined() && sighting.watch) {
-      report(*sighting.watch, sighting.input, output);
+  void end(const std::vector<c10::IValue>& outputs) override {
+    LayerCall call = std::exchange(call_, {});
+    const at::Tensor output = tensor_at(Arguments(outputs.data(), outputs.size()), 0);
+    if (output.defined() && call.watch) {
+      report(*call.watch, call.input, output);
     } else if (output.defined()) {
-      unfinished_ = {TensorId(output), sighting.weight, std::move(sighting.input)};
+      unfinished_ = {WeakTensor(output), call.weight, std::move(call.input)};
     }
-    busy_ = false;
   }
 
   static void report(const Watch& watch, at::Tensor input, const at::Tensor& output) {
@@ -207,8 +177,7 @@ class ThreadObserver {
   const std::thread::id thread_ = std::this_thread::get_id();
   std::mutex mutex_;
   std::unordered_multimap<const void*, std::shared_ptr<Watch>> watches_;
-  at::CallbackHandle callback_ = at::INVALID_CALLBACK_HANDLE;
-  bool busy_ = false;
+  LayerCall call_;
   std::optional<Unfinished> unfinished_;
 };
 

@@ -6,40 +6,45 @@
 
 namespace thaw::detail {
 
-/// Where this thread is on a tape.
-struct HookTape::Head {
-  Head(HookTape* recorded, const HookTape* replayed) : recorded(recorded), replayed(replayed) {}
+/// Where this thread is in a recording.
+struct HookRecording::Head {
+  Head(HookRecording* recorded, const HookRecording* replayed)
+      : recorded(recorded), replayed(replayed) {}
   ~Head() { head = outer; }
   Head(const Head&) = delete;
   Head& operator=(const Head&) = delete;
 
-  HookTape* recorded;
-  const HookTape* replayed;
+  HookRecording* recorded;
+  const HookRecording* replayed;
   std::map<const void*, size_t> positions;
   Head* outer = std::exchange(head, this);
 };
 
-thread_local HookTape::Head* HookTape::head = nullptr;
+thread_local HookRecording::Head* HookRecording::head = nullptr;
 
-bool is_replaying() { return HookTape::head != nullptr && HookTape::head->replayed != nullptr; }
-bool is_recording() { return HookTape::head != nullptr && HookTape::head->recorded != nullptr; }
-
-HookTape HookTape::record(c10::function_ref<void()> code) {
-  HookTape tape;
-  {
-    const Head recording(&tape, nullptr);
-    code();
-  }
-  return tape;
+bool is_replaying() {
+  return HookRecording::head != nullptr && HookRecording::head->replayed != nullptr;
+}
+bool is_recording() {
+  return HookRecording::head != nullptr && HookRecording::head->recorded != nullptr;
 }
 
-void HookTape::replay(c10::function_ref<void()> code) const {
+HookRecording HookRecording::record(c10::function_ref<void()> code) {
+  HookRecording recording;
+  {
+    const Head place(&recording, nullptr);
+    code();
+  }
+  return recording;
+}
+
+void HookRecording::replay(c10::function_ref<void()> code) const {
   const Head replaying(nullptr, this);
   code();
 }
 
-std::shared_ptr<void> HookTape::remember_any(const void* key,
-                                             c10::function_ref<std::shared_ptr<void>()> make) {
+std::shared_ptr<void> HookRecording::remember_any(const void* key,
+                                                  c10::function_ref<std::shared_ptr<void>()> make) {
   if (is_replaying()) {
     const auto events = head->replayed->events_.find(key);
     if (events == head->replayed->events_.end()) return nullptr;
@@ -51,11 +56,11 @@ std::shared_ptr<void> HookTape::remember_any(const void* key,
   return made;
 }
 
-std::shared_ptr<const Hooks> HookTape::hooks_for_call(const HookList& list,
-                                                      std::shared_ptr<const Hooks> present) {
+std::shared_ptr<const Hooks> HookRecording::hooks_for_call(const HookList& list,
+                                                           std::shared_ptr<const Hooks> present) {
   if (head == nullptr) return present;
   const auto replacing = remember<Hooks>(&list, [&] {
-    // Only these are kept. A probe holds the graph, which holds the tape.
+    // Only these are kept. A probe holds the graph, which holds the recording.
     auto kept = std::make_shared<Hooks>();
     std::ranges::copy_if(*present, std::back_inserter(*kept), &Hook::replaces);
     interest_for_call(list, *present);
@@ -65,7 +70,7 @@ std::shared_ptr<const Hooks> HookTape::hooks_for_call(const HookList& list,
   return replacing ? replacing : std::make_shared<Hooks>();
 }
 
-Interest HookTape::interest_for_call(const HookList& list, const Hooks& present) {
+Interest HookRecording::interest_for_call(const HookList& list, const Hooks& present) {
   if (is_replaying()) {
     const auto found = head->replayed->interests_.find(&list);
     return found == head->replayed->interests_.end() ? Interest::none : found->second;

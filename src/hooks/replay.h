@@ -13,9 +13,9 @@ namespace thaw::detail {
 
 /// What the hooks of a forward were. In a replay, those that can replace values run again, whatever
 /// has been added or removed since. The others have already seen this forward.
-class HookTape {
+class HookRecording {
  public:
-  static HookTape record(c10::function_ref<void()> code);
+  static HookRecording record(c10::function_ref<void()> code);
   void replay(c10::function_ref<void()> code) const;
 
   /// Returns `make()`. A replay gets what the calls with this `key` returned, in their order, and
@@ -51,7 +51,7 @@ bool is_replaying();
 bool is_recording();
 
 /// Runs `code` on this thread as if there were no hooks.
-inline void without_hooks(c10::function_ref<void()> code) { HookTape().replay(code); }
+inline void without_hooks(c10::function_ref<void()> code) { HookRecording().replay(code); }
 
 /// Whether this thread is inside a hook that a replay would leave out. Tensors that autograd saves
 /// there must really be kept, since the replay will not make them again.

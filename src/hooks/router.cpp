@@ -4,9 +4,8 @@
 #include <set>
 #include <unordered_map>
 
-#include <torch/nn/modules/container/moduledict.h>
-#include <torch/nn/modules/container/modulelist.h>
-
+#include "core/identity.h"
+#include "core/layer_kind.h"
 #include "core/messages.h"
 #include "hooks/per_thread.h"
 
@@ -14,11 +13,6 @@ namespace thaw::detail {
 namespace {
 
 using torch::nn::SequentialImpl;
-
-bool is_container(torch::nn::Module& module) {
-  return typeid(module) == typeid(torch::nn::ModuleListImpl) ||
-         typeid(module) == typeid(torch::nn::ModuleDictImpl);
-}
 
 /// The one-word change that makes a module hookable.
 std::string remedy(const ModuleRef& module) {
@@ -110,8 +104,7 @@ Router::Router(const ModuleRef& model) : model_(model) {
   for (const auto& [name, module] : named_modules(model)) {
     if (!seen.insert(module.identity()).second) continue;
     if (auto key = layer_key(*module.eager())) {
-      layers_by_weight_.emplace(key->weight.unsafeGetTensorImpl(),
-                                std::pair(module.identity(), *key));
+      layers_by_weight_.emplace(identity_of(key->weight), std::pair(module.identity(), *key));
     }
     auto* sequential = module.eager()->as<SequentialImpl>();
     std::set<const void*> in_slots;
@@ -123,13 +116,13 @@ Router::Router(const ModuleRef& model) : model_(model) {
     for (const auto& child : module.eager()->children()) {
       if (in_slots.contains(child.get())) continue;
       parents_[child.get()].has_other = true;
-      parents_[child.get()].has_list |= is_container(*module.eager());
+      parents_[child.get()].has_list |= is_container(module);
     }
   }
 }
 
-bool Router::has_double(const ModuleRef& module, const LayerKey& key) const {
-  const auto [first, last] = layers_by_weight_.equal_range(key.weight.unsafeGetTensorImpl());
+bool Router::has_lookalike(const ModuleRef& module, const LayerKey& key) const {
+  const auto [first, last] = layers_by_weight_.equal_range(identity_of(key.weight));
   return std::any_of(first, last, [&](const auto& entry) {
     const auto& [identity, other] = entry.second;
     return identity != module.identity() && other.kind == key.kind &&
@@ -139,14 +132,11 @@ bool Router::has_double(const ModuleRef& module, const LayerKey& key) const {
 
 HookRoute Router::route(const ModuleRef& module) const {
   torch::nn::Module* eager = module.eager();
-  if (eager == nullptr) {
-    const std::string type = module.type_name();
-    return type == "ModuleList" || type == "ModuleDict" ? HookRoute::none : HookRoute::script;
-  }
+  if (eager == nullptr) return is_container(module) ? HookRoute::none : HookRoute::script;
   if (dynamic_cast<HookOwner*>(eager) != nullptr) return HookRoute::hookable;
   const Parents& parents = parents_.at(module.identity());
   const auto key = layer_key(*eager);
-  const bool observable = key && !has_double(module, *key);
+  const bool observable = key && !has_lookalike(module, *key);
   // A slot sees only the calls that its Sequential makes, and another parent may make more.
   if (!parents.slots.empty() && !(observable && parents.has_other)) return HookRoute::slot;
   if (observable) return HookRoute::observer;
@@ -161,7 +151,7 @@ void Router::check_reach(std::string_view caller, const HookSpec& spec, HookRout
   const ModuleRef& module = spec.module;
   const std::string subject = concat(describe_module(spec.name), " (", module.type_name(), ")");
   if (route == HookRoute::none) {
-    if (module.eager() == nullptr || is_container(*module.eager())) {
+    if (is_container(module)) {
       fail(caller, subject, " has no forward. Select what it holds: ",
            quote(spec.name.empty() ? "*" : spec.name + ".*"), ".");
     }

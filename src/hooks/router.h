@@ -68,7 +68,7 @@ class Router {
   };
 
   /// Whether another layer of the model would look the same to the observer.
-  bool has_double(const ModuleRef& module, const LayerKey& key) const;
+  bool has_lookalike(const ModuleRef& module, const LayerKey& key) const;
   void check_reach(std::string_view caller, const HookSpec& spec, HookRoute route) const;
   Attachment attach_by(HookRoute chosen, const HookSpec& spec) const;
   static void attach_to_ends(Attachment& attachment, HookSpec spec);

@@ -3,7 +3,7 @@
 // tap.
 #include <thaw/core/tree.h>
 
-#include "core/private_member.h"
+#include "compat/private_member.h"
 #include "hooks/routes.h"
 #include "hooks/script_executor.h"
 #include "hooks/script_graph.h"
@@ -12,15 +12,8 @@ namespace thaw::detail {
 
 using torch::jit::GraphFunction;
 
-struct MethodExecutors {
-  friend auto member_pointer(MethodExecutors tag);
-};
-template struct PrivateMember<MethodExecutors, &GraphFunction::executors_>;
-
-struct MethodExecutorMode {
-  friend auto member_pointer(MethodExecutorMode tag);
-};
-template struct PrivateMember<MethodExecutorMode, &GraphFunction::executor_execution_mode_>;
+THAW_PRIVATE_MEMBER(MethodExecutors, &GraphFunction::executors_);
+THAW_PRIVATE_MEMBER(MethodExecutorMode, &GraphFunction::executor_execution_mode_);
 
 namespace {
 

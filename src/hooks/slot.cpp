@@ -1,27 +1,16 @@
-// The route to the children of a Sequential: a stand-in takes the child's AnyModule slot.
-#include "core/private_member.h"
+// The route to the children of a Sequential: the child's slot is wrapped.
+#include "compat/slot.h"
+
 #include "hooks/routes.h"
 
 namespace thaw::detail {
-
-struct AnyModuleContent {
-  friend auto member_pointer(AnyModuleContent tag);
-};
-template struct PrivateMember<AnyModuleContent, &torch::nn::AnyModule::content_>;
-
 namespace {
 
-using torch::nn::AnyModulePlaceholder;
-using torch::nn::AnyValue;
-using Values = std::vector<AnyValue>;
+using Values = SlotValues;
 
-std::unique_ptr<AnyModulePlaceholder>& content_of(torch::nn::AnyModule& slot) {
-  return slot.*member_pointer(AnyModuleContent{});
-}
-
-/// An AnyValue can only be asked whether it is a given type, so hooks see into these.
+/// A SlotValue can only be asked whether it is a given type, so hooks see into these.
 template <class Visit>
-bool visit_value(AnyValue& value, Visit& visit) {
+bool visit_value(SlotValue& value, Visit& visit) {
   using at::Tensor;
   using Two = std::tuple<Tensor, Tensor>;
   return [&]<class... Types>(std::type_identity<std::tuple<Types...>>) {
@@ -70,9 +59,7 @@ OtherValues others_in(Values& values) {
 
 class SlotInvocation final : public Invocation {
  public:
-  using Forward = std::function<AnyValue(Values)>;
-
-  static AnyValue call(const HookList& hooks, Values arguments, Forward forward) {
+  static SlotValue call(const HookList& hooks, Values arguments, SlotForward forward) {
     if (!hooks.active()) return forward(std::move(arguments));
     const auto invocation =
         std::make_shared<SlotInvocation>(std::move(arguments), std::move(forward));
@@ -80,7 +67,7 @@ class SlotInvocation final : public Invocation {
     return std::move(std::exchange(invocation->result_, {}).front());
   }
 
-  SlotInvocation(Values arguments, Forward forward)
+  SlotInvocation(Values arguments, SlotForward forward)
       : arguments_(std::move(arguments)), forward_(std::move(forward)) {}
 
   Tensors take_inputs() override {
@@ -124,51 +111,30 @@ class SlotInvocation final : public Invocation {
 
  private:
   Values arguments_;
-  Forward forward_;
+  SlotForward forward_;
   Values result_;  // At most one.
   bool finished_ = false;
 };
 
-struct SlotState {
-  std::unique_ptr<AnyModulePlaceholder> original;
+struct SlotState final : SlotWrapper, std::enable_shared_from_this<SlotState> {
+  static std::shared_ptr<SlotState> of(torch::nn::AnyModule& slot) {
+    return std::static_pointer_cast<SlotState>(wrapper_of(slot));
+  }
+
+  SlotValue forward(Values arguments, const SlotForward& original) override {
+    return SlotInvocation::call(
+        parent_hooks, std::move(arguments), [self = shared_from_this(), original](Values inner) {
+          return SlotInvocation::call(self->child_hooks, std::move(inner), original);
+        });
+  }
+
   HookList child_hooks;
   HookList parent_hooks;
   std::weak_ptr<void> keeper;
 };
 
-/// libtorch prints this name if Sequential::at<T> meets the stand-in.
-class HookedSlot_UseIndexThenAs final : public AnyModulePlaceholder {
- public:
-  explicit HookedSlot_UseIndexThenAs(std::shared_ptr<SlotState> shared)
-      : AnyModulePlaceholder(typeid(HookedSlot_UseIndexThenAs)), state(std::move(shared)) {}
-
-  AnyValue forward(Values&& arguments) override {
-    const auto kept = state;  // A hook that removes itself destroys this object.
-    return SlotInvocation::call(kept->parent_hooks, std::move(arguments), [kept](Values outer) {
-      return SlotInvocation::call(kept->child_hooks, std::move(outer), [kept](Values inner) {
-        return kept->original->forward(std::move(inner));
-      });
-    });
-  }
-
-  std::shared_ptr<torch::nn::Module> ptr() override { return state->original->ptr(); }
-
-  std::unique_ptr<AnyModulePlaceholder> copy() const override {
-    return std::make_unique<HookedSlot_UseIndexThenAs>(state);
-  }
-
-  std::unique_ptr<AnyModulePlaceholder> clone_module(
-      std::optional<at::Device> device) const override {
-    return state->original->clone_module(device);
-  }
-
-  std::shared_ptr<SlotState> state;
-};
-
-using StandIn = HookedSlot_UseIndexThenAs;
-
 /// Gives the slot back. A Sequential on the stack cannot be known to be alive, so it keeps its
-/// stand-in, which then only passes calls on.
+/// wrapper, which then only passes calls on.
 struct SlotKeeper {
   SlotKeeper(torch::nn::SequentialImpl& sequential, size_t slot)
       : parent(sequential.weak_from_this().lock()), index(slot) {}
@@ -178,10 +144,8 @@ struct SlotKeeper {
   ~SlotKeeper() {
     const auto sequential = std::static_pointer_cast<torch::nn::SequentialImpl>(parent.lock());
     if (!sequential || index >= sequential->size()) return;
-    auto& content = content_of(sequential->begin()[static_cast<std::ptrdiff_t>(index)]);
-    const auto* stand_in = dynamic_cast<StandIn*>(content.get());
-    if (stand_in != nullptr && stand_in->state->keeper.expired())
-      content = stand_in->state->original->copy();
+    auto& slot = sequential->begin()[static_cast<std::ptrdiff_t>(index)];
+    if (const auto state = SlotState::of(slot); state && state->keeper.expired()) unwrap_slot(slot);
   }
 
   std::weak_ptr<torch::nn::Module> parent;
@@ -191,13 +155,9 @@ struct SlotKeeper {
 }  // namespace
 
 Site slot_site(torch::nn::SequentialImpl& parent, size_t index, SlotRole role) {
-  auto& content = content_of(parent.begin()[static_cast<std::ptrdiff_t>(index)]);
-  if (dynamic_cast<StandIn*>(content.get()) == nullptr) {
-    auto fresh = std::make_shared<SlotState>();
-    fresh->original = std::move(content);
-    content = std::make_unique<StandIn>(std::move(fresh));
-  }
-  const auto state = static_cast<StandIn&>(*content).state;
+  auto& slot = parent.begin()[static_cast<std::ptrdiff_t>(index)];
+  if (!wrapper_of(slot)) wrap_slot(slot, std::make_shared<SlotState>());
+  const auto state = SlotState::of(slot);
   auto keeper = state->keeper.lock();
   if (!keeper) state->keeper = keeper = std::make_shared<SlotKeeper>(parent, index);
   auto* list = role == SlotRole::child ? &state->child_hooks : &state->parent_hooks;

@@ -8,7 +8,7 @@
 
 #include <thaw/core/tree.h>
 
-#include "random/tape.h"
+#include "random/recording.h"
 
 namespace thaw::detail {
 namespace {
@@ -82,7 +82,7 @@ void dry_run(const ModuleRef& model, const std::function<void()>& code) {
   for (const auto& [_, module] : named_modules(model)) saved.emplace_back(module);
 
   std::exception_ptr failure;
-  const RngTape random = RngTape::record([&] {
+  const RngRecording random = RngRecording::record([&] {
     try {
       model.train(false);
       code();

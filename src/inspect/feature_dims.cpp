@@ -5,13 +5,13 @@
 namespace thaw::detail {
 
 std::optional<int64_t> FeatureDims::of(const at::Tensor& tensor) const {
-  const auto found = dims_.find(WeakTensor(tensor.getIntrusivePtr()));
+  const auto found = dims_.find(WeakTensor(tensor));
   return found == dims_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void FeatureDims::before(const Operation& operation) {
   if (!operation.is_outermost) return;
-  const std::string_view name = operation.call.name();
+  const std::string_view name = operation.name();
   const auto mentions = [&](std::initializer_list<std::string_view> words) {
     return std::ranges::any_of(words, [&](auto word) { return name.find(word) != name.npos; });
   };
@@ -49,7 +49,7 @@ void FeatureDims::after(const std::vector<c10::IValue>& outputs) {
     for_each_tensor(outputs[i], [&](const at::Tensor& output) {
       const auto [dim, rank] = *coming_;
       if (output.dim() < 3 || (rank != 0 && rank != output.dim())) return;
-      dims_[WeakTensor(output.getIntrusivePtr())] = dim < 0 ? dim + output.dim() : dim;
+      dims_[WeakTensor(output)] = dim < 0 ? dim + output.dim() : dim;
     });
   }
 }

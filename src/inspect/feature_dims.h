@@ -7,8 +7,8 @@
 #include <map>
 #include <optional>
 
-#include "core/op_watcher.h"
-#include "core/weak_tensor.h"
+#include "compat/op_watcher.h"
+#include "compat/tensor.h"
 
 namespace thaw::detail {
 

@@ -56,8 +56,7 @@ void in_layer(std::string_view caller, const std::string& name, const std::funct
   try {
     step();
   } catch (const Error& error) {
-    const std::string_view message = error.what();
-    fail(caller, "in ", detail::quote(name), ", ", message.substr(message.find(": ") + 2));
+    fail(caller, "in ", detail::quote(name), ", ", error.cause());
   }
 }
 
@@ -202,7 +201,7 @@ struct LayerAnalysis::State {
   }
 };
 
-LayerAnalysis::LayerAnalysis(const ModuleRef& model, const Selector& layers,
+LayerAnalysis::LayerAnalysis(const StoredModuleRef& model, const Selector& layers,
                              LayerAnalysisOptions options) {
   constexpr std::string_view caller = "LayerAnalysis";
   detail::check_ridge_options(caller, options.probe);

@@ -5,11 +5,11 @@
 
 #include <thaw/inspect/nan_guard.h>
 
+#include "compat/gradient.h"
+#include "compat/tensor.h"
 #include "core/messages.h"
 #include "core/paths.h"
 #include "core/selection.h"
-#include "core/weak_tensor.h"
-#include "hooks/gradient.h"
 #include "hooks/per_thread.h"
 #include "inspect/watch.h"
 
@@ -49,8 +49,7 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
  public:
   FaultFinder(const ModuleRef& model, NanGuardOptions options) : options_(std::move(options)) {
     for (const auto& [name, parameter] : named_parameters(model)) {
-      if (options_.modules.covers(name))
-        parameters_.emplace_back(name, parameter.getIntrusivePtr());
+      if (options_.modules.covers(name)) parameters_.emplace_back(name, WeakTensor(parameter));
     }
   }
 
@@ -71,8 +70,8 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
       if (fault()) return;
       if (!parameter.defined() || !parameter.grad().defined()) continue;
       const at::Tensor& gradient = parameter.grad();
-      const std::string spoilt =
-          count_spoilt(gradient.is_sparse() ? gradient._values() : gradient, false);
+      const std::string spoilt = count_spoilt(
+          gradient.is_sparse() ? detail::indices_and_values(gradient).second : gradient, false);
       if (spoilt.empty()) continue;
       report({.module = std::string(parent_path(name)),
               .in_gradient = true,

@@ -5,6 +5,7 @@
 
 #include <thaw/inspect/summary.h>
 
+#include "core/identity.h"
 #include "core/messages.h"
 #include "inspect/dry_run.h"
 #include "inspect/watch.h"
@@ -28,7 +29,7 @@ ModuleSummary summarise(const NamedModule& entry, const detail::Router& router) 
       .name = entry.name, .type = entry.module.type_name(), .route = router.route(entry.module)};
   std::set<const void*> counted;
   for (const auto& [_, parameter] : named_parameters(entry.module)) {
-    if (!counted.insert(parameter.unsafeGetTensorImpl()).second) continue;
+    if (!counted.insert(detail::identity_of(parameter)).second) continue;
     row.parameters += parameter.numel();
     if (parameter.requires_grad()) row.trainable += parameter.numel();
   }

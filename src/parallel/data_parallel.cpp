@@ -10,23 +10,24 @@
 #include <thaw/parallel/data_parallel.h>
 #include <thaw/random/state.h>
 
+#include "core/identity.h"
 #include "core/json.h"
 #include "core/messages.h"
 #include "core/paths.h"
 #include "core/trainable.h"
 #include "parallel/buckets.h"
-#include "parallel/communicator.h"
 #include "parallel/gradient_stamps.h"
 #include "parallel/gradients.h"
+#include "train/checkpoint/transport.h"
 
 namespace thaw::parallel {
 namespace {
 
-using detail::Communicator;
 using detail::concat;
 using detail::fail;
 using detail::Json;
 using detail::quote;
+using detail::Transport;
 
 /// A model's tensors, each once however many names it has.
 struct ModelTensors {
@@ -34,20 +35,21 @@ struct ModelTensors {
     std::unordered_set<const void*> seen;
     for (const auto& [path, module] : named_modules(model)) {
       for (const auto& [name, parameter] : named_parameters(module, false)) {
-        if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
+        if (!seen.insert(detail::identity_of(parameter)).second) continue;
         parameters.emplace_back(detail::join_path(path, name), parameter);
         if (parameter.dim() == 2 && module.type_name().starts_with("Embedding")) {
           tables.insert(parameters.back().first);
         }
         // The rows of a TrainableTokens, whether or not the model holds its module.
-        for (int index = 0; const auto& taker : detail::GradientLoan::takers_of(parameter)) {
-          if (!seen.insert(taker.unsafeGetTensorImpl()).second) continue;
-          parameters.emplace_back(concat(detail::join_path(path, name), "[token ", index++, "]"),
-                                  taker);
+        const auto* redirect = detail::GradientRedirect::of(parameter);
+        for (size_t i = 0; redirect != nullptr && i < redirect->receivers.size(); ++i) {
+          if (!seen.insert(detail::identity_of(redirect->receivers[i])).second) continue;
+          parameters.emplace_back(concat(detail::join_path(path, name), "[token ", i, "]"),
+                                  redirect->receivers[i]);
         }
       }
       for (const auto& [name, buffer] : named_buffers(module, false)) {
-        if (!seen.insert(buffer.unsafeGetTensorImpl()).second) continue;
+        if (!seen.insert(detail::identity_of(buffer)).second) continue;
         buffers.emplace_back(detail::join_path(path, name), buffer);
         if (module.is_training()) live_buffers.push_back(buffers.size() - 1);
       }
@@ -73,13 +75,13 @@ struct ModelTensors {
 };
 
 /// An error on every rank, with the first line that differs, unless all have the same `text`.
-void check_same(std::string_view caller, Communicator& ranks, std::string_view what,
+void check_same(std::string_view caller, Transport& ranks, std::string_view what,
                 const std::string& text) {
-  const auto hashes = ranks.meet(caller, std::to_string(derive_seed(0, text)));
+  const auto hashes = ranks.exchange(caller, std::to_string(derive_seed(0, text)));
   const auto other = std::ranges::find_if(hashes, [&](auto& hash) { return hash != hashes[0]; });
   if (other == hashes.end()) return;
   const auto rank = other - hashes.begin();
-  const auto texts = ranks.meet(caller, text);
+  const auto texts = ranks.exchange(caller, text);
   const auto first = detail::split(texts[0], '\n');
   const auto second = detail::split(texts[rank], '\n');
   const auto [left, right] = std::ranges::mismatch(first, second);
@@ -91,13 +93,13 @@ void check_same(std::string_view caller, Communicator& ranks, std::string_view w
 }
 
 /// Generators that already differ, as after a resume, are left alone.
-void separate_default_generators(std::string_view caller, Communicator& ranks) {
+void separate_default_generators(std::string_view caller, Transport& ranks) {
   const auto state = RngState::capture().state_dict().at("cpu");
   const auto seed =
       derive_seed(0, {static_cast<const char*>(state.const_data_ptr()), state.nbytes()});
-  const auto seeds = ranks.meet(caller, std::to_string(seed));
-  if (std::ranges::find(seeds, seeds[ranks.rank()]) - seeds.begin() < ranks.rank()) {
-    at::manual_seed(derive_seed(seed, "dropout", ranks.rank()));
+  const auto seeds = ranks.exchange(caller, std::to_string(seed));
+  if (std::ranges::find(seeds, seeds[ranks.rank]) - seeds.begin() < ranks.rank) {
+    at::manual_seed(derive_seed(seed, "dropout", ranks.rank));
   }
 }
 
@@ -117,7 +119,7 @@ struct StepReport {
                                  lacks_weight)
 };
 
-std::vector<StepReport> gather_reports(std::string_view caller, Communicator& ranks,
+std::vector<StepReport> gather_reports(std::string_view caller, Transport& ranks,
                                        const ModelTensors& tensors, StepReport own,
                                        const detail::GradientStamps& averaged) {
   own.live_buffers = tensors.live_buffers;
@@ -130,7 +132,7 @@ std::vector<StepReport> gather_reports(std::string_view caller, Communicator& ra
   std::string message;
   Json::to_msgpack(Json(own), message);
   std::vector<StepReport> reports;
-  for (const auto& bytes : ranks.meet(caller, message)) {
+  for (const auto& bytes : ranks.exchange(caller, message)) {
     reports.push_back(Json::from_msgpack(bytes).get<StepReport>());
   }
   return reports;
@@ -180,7 +182,7 @@ std::vector<detail::Gradient> gradients_to_sum(const ModelTensors& tensors,
   return gradients;
 }
 
-int64_t broadcast_tensors(const Communicator& ranks, const std::vector<at::Tensor>& tensors,
+int64_t broadcast_tensors(const Transport& ranks, const std::vector<at::Tensor>& tensors,
                           int64_t bucket_bytes) {
   return detail::update_in_buckets(tensors, bucket_bytes, /*widen=*/false,
                                    [&](const at::Tensor& flat) { ranks.broadcast(flat); });
@@ -190,20 +192,24 @@ int64_t broadcast_tensors(const Communicator& ranks, const std::vector<at::Tenso
 
 struct DataParallel::LastStep : detail::GradientStamps {};
 
-DataParallel::DataParallel(const World& world, ModuleRef model, const DataParallelOptions& options)
-    : world_(&world),
+DataParallel::DataParallel(const Ranks& world, const StoredModuleRef& model,
+                           const DataParallelOptions& options)
+    : transport_(world.size() > 1 ? Transport::of(world) : nullptr),
       world_lifetime_(watch_lifetime(world)),
-      model_(std::move(model)),
+      model_(model),
       options_(options),
       last_step_(std::make_shared<LastStep>()) {
   constexpr auto caller = "parallel::DataParallel";
-  auto& ranks = *world.communicator_;
   const ModelTensors tensors(model_);
-  check_same(caller, ranks, "the model", tensors.describe());
-  check_same(caller, ranks, "the schedule", options.freezer ? options.freezer->table() : "");
-  check_same(
-      caller, ranks, "the options",
-      concat("bucket_bytes ", options.bucket_bytes, "\nsync_buffers ", options.sync_buffers));
+  if (world.size() > 1) {
+    if (!transport_) fail(caller, "these Ranks cannot exchange tensors. Give it a World.");
+    check_same(caller, *transport_, "the model", tensors.describe());
+    check_same(caller, *transport_, "the schedule",
+               options.freezer ? options.freezer->table() : "");
+    check_same(
+        caller, *transport_, "the options",
+        concat("bucket_bytes ", options.bucket_bytes, "\nsync_buffers ", options.sync_buffers));
+  }
   if (options.bucket_bytes < 1) {
     fail(caller, "bucket_bytes is ", options.bucket_bytes, "; it must be at least 1.");
   }
@@ -213,7 +219,8 @@ DataParallel::DataParallel(const World& world, ModuleRef model, const DataParall
     all.push_back(parameter);
   }
   for (const auto& [_, buffer] : tensors.buffers) all.push_back(buffer);
-  if (ranks.size() == 1) return;
+  if (!transport_) return;
+  Transport& ranks = *transport_;
   separate_default_generators(caller, ranks);
   ranks.transfer([&] { broadcast_tensors(ranks, all, options.bucket_bytes); });
 }
@@ -221,21 +228,21 @@ DataParallel::DataParallel(const World& world, ModuleRef model, const DataParall
 int64_t DataParallel::average_gradients(std::optional<double> weight) const {
   constexpr auto caller = "parallel::DataParallel::average_gradients";
   if (world_lifetime_.expired()) fail(caller, "the World has been destroyed.");
-  auto& ranks = *world_->communicator_;
-  if (ranks.size() == 1) {
+  if (!transport_) {
     detail::normalize_weights(caller, {weight.value_or(1)});
     return 0;
   }
+  Transport& ranks = *transport_;
   const ModelTensors tensors(model_);
   check_same(caller, ranks, "the model", tensors.describe());
-  const bool lacks_weight = world_->shared_unevenly_.exchange(false) && !weight;
+  const bool lacks_weight = ranks.shared_unevenly.exchange(false) && !weight;
   const auto reports =
       gather_reports(caller, ranks, tensors,
                      {.weight = weight.value_or(1), .lacks_weight = lacks_weight}, *last_step_);
   check_same_frozen_set(caller, tensors, reports);
   std::vector<double> weights(reports.size());
   std::ranges::transform(reports, weights.begin(), &StepReport::weight);
-  const double share = detail::normalize_weights(caller, weights)[ranks.rank()];
+  const double share = detail::normalize_weights(caller, weights)[ranks.rank];
   check_is_a_step(caller, reports);
 
   std::vector<at::Tensor> buffers;
@@ -244,7 +251,7 @@ int64_t DataParallel::average_gradients(std::optional<double> weight) const {
   }
   int64_t bytes = 0;
   ranks.transfer([&] {
-    bytes += detail::sum_gradients(ranks, gradients_to_sum(tensors, reports, ranks.rank()), share,
+    bytes += detail::sum_gradients(ranks, gradients_to_sum(tensors, reports, ranks.rank), share,
                                    options_.bucket_bytes);
     bytes += broadcast_tensors(ranks, buffers, options_.bucket_bytes);
   });

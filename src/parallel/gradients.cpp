@@ -4,8 +4,8 @@
 
 namespace thaw::detail {
 
-int64_t sum_gradients(const Communicator& ranks, const std::vector<Gradient>& gradients,
-                      double share, int64_t bucket_bytes) {
+int64_t sum_gradients(const Transport& ranks, const std::vector<Gradient>& gradients, double share,
+                      int64_t bucket_bytes) {
   struct Excerpt {
     at::Tensor whole, rows, values;
   };

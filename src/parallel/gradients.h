@@ -5,7 +5,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "parallel/communicator.h"
+#include "train/checkpoint/transport.h"
 
 namespace thaw::detail {
 
@@ -15,7 +15,7 @@ struct Gradient {
 };
 
 /// Replaces each with the sum over the ranks of `share` times it. Returns the bytes exchanged.
-int64_t sum_gradients(const Communicator& ranks, const std::vector<Gradient>& gradients,
-                      double share, int64_t bucket_bytes);
+int64_t sum_gradients(const Transport& ranks, const std::vector<Gradient>& gradients, double share,
+                      int64_t bucket_bytes);
 
 }  // namespace thaw::detail

@@ -5,10 +5,10 @@
 
 #include <thaw/probe/probe.h>
 
+#include "compat/interrupt.h"
 #include "core/messages.h"
 #include "core/paths.h"
 #include "core/selection.h"
-#include "hooks/interrupt.h"
 #include "hooks/per_thread.h"
 #include "hooks/router.h"
 #include "probe/forward_starts.h"

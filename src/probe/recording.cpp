@@ -1,7 +1,8 @@
 #include "probe/recording.h"
 
+#include "compat/gradient.h"
+#include "compat/tensor.h"
 #include "core/messages.h"
-#include "hooks/gradient.h"
 #include "hooks/hook_list.h"
 
 namespace thaw {
@@ -45,13 +46,13 @@ void Capture::keep(const at::Tensor& tensor, const ProbeOptions& options) {
   copy_ = moves ? value.cpu() : value.clone();
   if (!moves && value.is_same(tensor) && tensor.requires_grad()) {
     original_ = tensor;
-    original_version_ = tensor._version();
+    original_version_ = version_of(tensor);
   }
 }
 
 at::Tensor Capture::value() const {
   if (failure_) std::rethrow_exception(failure_);
-  return original_.defined() && original_._version() == original_version_ ? original_ : copy_;
+  return original_.defined() && version_of(original_) == original_version_ ? original_ : copy_;
 }
 
 at::Tensor Capture::gradient() const {

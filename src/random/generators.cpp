@@ -3,38 +3,17 @@
 #include <cstring>
 #include <mutex>
 
-#include <ATen/CPUGeneratorImpl.h>
-#include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 
 #include "core/messages.h"
 
 namespace thaw::detail {
 
-const Generators& default_generators() {
-  static const Generators generators = [] {
-    Generators found{at::detail::getDefaultCPUGenerator()};
-    if (const auto type = at::getAccelerator()) {
-      const auto count = at::globalContext().getAcceleratorHooksInterface(type).deviceCount();
-      for (c10::DeviceIndex index = 0; index < count; ++index) {
-        found.push_back(at::globalContext().defaultGenerator({*type, index}));
-      }
-    }
-    return found;
-  }();
-  return generators;
-}
-
 Generators new_generators(uint64_t seed) {
   Generators generators;
   for (const auto& model : default_generators()) {
-    const auto device = model.device();
-    generators.push_back(device.is_cpu() ? at::detail::createCPUGenerator()
-                                         : at::globalContext()
-                                               .getAcceleratorHooksInterface(device.type())
-                                               .getNewGenerator(device.index()));
+    generators.push_back(new_generator(model.device(), seed));
   }
-  seed_generators(generators, seed);
   return generators;
 }
 

@@ -8,14 +8,14 @@
 
 #include <thaw/core/state_dict.h>
 
+#include "compat/operators.h"
+
 namespace thaw::detail {
 
 /// Both are in the order of default_generators(). An undefined state stands for none.
 using Generators = std::vector<at::Generator>;
 using GeneratorStates = std::vector<at::Tensor>;
 
-/// The CPU's, then each accelerator's. Reading and setting them creates no context on a device.
-const Generators& default_generators();
 Generators new_generators(uint64_t seed);
 
 /// The position of `device` in these lists. Without an index it means the current one of its kind.

@@ -5,7 +5,7 @@
 #include <thaw/random/tracker.h>
 
 #include "core/messages.h"
-#include "random/tape.h"
+#include "random/recording.h"
 
 namespace thaw {
 namespace {
@@ -169,7 +169,7 @@ const std::shared_ptr<detail::RngStream>& RngTracker::find(std::string_view call
     fail(caller, "there is no stream ", quote(name),
          ". The streams are: ", detail::quote_list(names()), ".");
   }
-  detail::RngTape::note_use(found->second);
+  detail::RngRecording::note_use(found->second);
   return found->second;
 }
 

@@ -6,7 +6,7 @@
 #include <ATen/ATen.h>
 #include <sys/mman.h>
 
-#include "core/fusion.h"
+#include "compat/fusion.h"
 
 namespace thaw::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <ATen/ATen.h>
 #include <ATen/ExpandUtils.h>
 
-#include "core/autocast_state.h"
+#include "compat/autocast.h"
 #include "core/messages.h"
 
 namespace thaw::detail {

@@ -2,8 +2,9 @@
 
 #include <ATen/ATen.h>
 
+#include "compat/autocast.h"
+#include "ops/products.h"
 #include "softmax/backend.h"
-#include "softmax/matmul.h"
 #include "softmax/row_losses.h"
 
 namespace thaw::detail {
@@ -66,7 +67,7 @@ int64_t& chunk_bytes() {
 
 ChunkedLoss chunked_loss(const LinearLayer& layer, const Objective& objective,
                          const at::Tensor& d_losses, PerOperand<bool> wanted) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const NoAutocastScope no_autocast;
   const at::TensorOptions exact = layer.x.options().dtype(math_dtype(layer.x));
   const int64_t classes = layer.weight.size(0);
   ChunkedLoss result{.losses = at::zeros(layer.x.size(0), exact)};

@@ -3,7 +3,7 @@
 #include <thaw/softmax/cross_entropy.h>
 #include <thaw/softmax/softmax.h>
 
-#include "core/fusion.h"
+#include "compat/fusion.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"

@@ -5,16 +5,16 @@
 #include <torch/serialize/archive.h>
 
 #include <thaw/core/device.h>
+#include <thaw/ops/linear.h>
 #include <thaw/softmax/head.h>
 #include <thaw/softmax/softmax.h>
 
-#include "core/autocast_state.h"
-#include "core/fusion.h"
+#include "compat/autocast.h"
+#include "compat/fusion.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
 #include "softmax/head_loss.h"
-#include "softmax/matmul.h"
 
 namespace thaw {
 namespace {
@@ -120,7 +120,8 @@ at::Tensor SoftmaxHeadImpl::forward(const at::Tensor& x) {
 
 at::Tensor SoftmaxHeadImpl::logits(const at::Tensor& x) const {
   detail::check_linear(head_name, x, weight, bias);
-  return detail::linear(x, weight, bias);
+  const ops::ExactRowsScope rows(false);  // As in the fused loss.
+  return ops::linear(x, weight, bias);
 }
 
 at::Tensor SoftmaxHeadImpl::loss(const at::Tensor& x, const at::Tensor& targets,

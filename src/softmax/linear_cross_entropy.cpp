@@ -1,15 +1,16 @@
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/graph_task.h>
 
+#include <thaw/ops/linear.h>
 #include <thaw/softmax/cross_entropy.h>
 
-#include "core/autocast_state.h"
-#include "core/fusion.h"
+#include "compat/autocast.h"
+#include "compat/fusion.h"
+#include "compat/graph.h"
+#include "ops/products.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
 #include "softmax/chunked_loss.h"
 #include "softmax/composite.h"
-#include "softmax/matmul.h"
 #include "softmax/objective.h"
 #include "softmax/row_losses.h"
 
@@ -28,7 +29,7 @@ variable_list as_list(const PerOperand<at::Tensor>& gradients) {
 PerOperand<at::Tensor> differentiable_gradients(const LinearLayer& layer,
                                                 const Objective& objective,
                                                 const at::Tensor& d_losses) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const NoAutocastScope no_autocast;
   const at::Tensor x = without_ignored_rows(layer.x.to(math_dtype(layer.x)), objective.targets,
                                             objective.ignore_index);
   const at::Tensor weight = layer.weight.to(x.scalar_type());
@@ -71,7 +72,7 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
     if (!early.isNone() && !at::GradMode::is_enabled()) {
       // With no other reference left, autograd takes these over as .grad instead of copying them.
       variable_list gradients = early.toTensorVector();
-      const bool may_come_again = torch::autograd::get_current_graph_task_keep_graph();
+      const bool may_come_again = backward_keeps_graph();
       if (!may_come_again) early = c10::IValue();
       const auto scale = in_plain_memory(d_loss).item<double>();
       for (at::Tensor& gradient : gradients) {
@@ -112,7 +113,8 @@ at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
   }
   if (targets.requires_grad() && at::GradMode::is_enabled()) {
     // Their gradient is as large as all the logits, so there is nothing to save.
-    return cross_entropy(detail::linear(x, weight, bias), targets, options);
+    const ops::ExactRowsScope rows(false);  // As in the fused form.
+    return cross_entropy(ops::linear(x, weight, bias), targets, options);
   }
 
   at::ScalarType dtype = x.scalar_type();

@@ -4,7 +4,7 @@
 
 #include <thaw/softmax/softmax.h>
 
-#include "core/parallel.h"
+#include "compat/parallel.h"
 #include "kernels/cross_entropy.h"
 #include "softmax/backend.h"
 

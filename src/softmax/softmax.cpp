@@ -3,8 +3,8 @@
 
 #include <thaw/softmax/softmax.h>
 
-#include "core/autocast_state.h"
-#include "core/fusion.h"
+#include "compat/autocast.h"
+#include "compat/fusion.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"

@@ -5,7 +5,7 @@
 
 #include <ATen/ATen.h>
 
-#include "core/parallel.h"
+#include "compat/parallel.h"
 #include "kernels/half.h"
 #include "kernels/softmax.h"
 #include "softmax/backend.h"

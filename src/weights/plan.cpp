@@ -3,9 +3,9 @@
 #include <map>
 #include <set>
 
-#include <ATen/MemoryOverlap.h>
 #include <c10/core/InferenceMode.h>
 
+#include "compat/tensor.h"
 #include "core/messages.h"
 #include "formats/entries.h"
 #include "formats/sparse.h"
@@ -43,7 +43,7 @@ std::string find_problem(const at::Tensor& target, const at::Tensor& source) {
   if (target.is_inference() && !c10::InferenceMode::is_enabled()) {
     return "was made in inference mode, and can be loaded only there";
   }
-  if (is_dense(target) && at::has_internal_overlap(target) == at::MemOverlap::Yes) {
+  if (is_dense(target) && is_expanded(target)) {
     return "is an expanded tensor in the model, which cannot be written to";
   }
   return "";

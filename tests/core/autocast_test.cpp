@@ -1,6 +1,7 @@
+#include "compat/autocast.h"
+
 #include <thaw/core/autocast.h>
 
-#include "core/autocast_state.h"
 #include "support/testing.h"
 
 namespace {

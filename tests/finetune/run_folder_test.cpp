@@ -144,8 +144,8 @@ TEST_CASE_METHOD(Folder, "checkpoints go by the clock unless a number of steps i
       GENERATE(table<std::optional<int64_t>, std::chrono::seconds, size_t>(
           {{std::nullopt, 0s, 1}, {std::nullopt, 1h, 0}, {0, 0s, 0}, {2, 0s, 0}, {3, 1h, 1}}));
   const torch::nn::Linear model(1, 1);
-  const finetune::Team team;
+  const thaw::OneProcess ranks;
   const thaw::Checkpointer checkpoints(arguments.out, model);
-  finetune::Saver(checkpoints, team, every, interval).save_if_due({.losses = {1, 1, 1}});
+  finetune::Saver(checkpoints, ranks, every, interval).save_if_due({.losses = {1, 1, 1}});
   CHECK(thaw::list_checkpoints(arguments.out).size() == saved);
 }

@@ -198,8 +198,8 @@ TEST_CASE("a file that cannot be read is named") {
 TEST_CASE("any quoted text comes back as it was written") {
   std::mt19937 random(1);
   const std::vector<std::string> pieces{"a", " ", ",", ";", "\t", "|", "\"", "\n", "é", "\0"s, "#"};
-  for (int trial = 0; trial < 300; ++trial) {
-    const char separator = ",;|"[trial % 3];
+  for (int observed = 0; observed < 300; ++observed) {
+    const char separator = ",;|"[observed % 3];
     std::string bytes = "text"s + separator + "label\n";
     Rows expected;
     for (int row = 0; row < 4; ++row) {

@@ -2,7 +2,7 @@
 #include <thaw/hooks/hooks.h>
 #include <thaw/inspect/nan_guard.h>
 #include <thaw/probe/probe.h>
-#include <thaw/train/recompute.h>
+#include <thaw/recompute/recompute.h>
 
 #include "freeze/cache_support.h"
 

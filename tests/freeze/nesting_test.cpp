@@ -1,7 +1,7 @@
 #include <thaw/freeze/cache.h>
 #include <thaw/freeze/freezer.h>
 #include <thaw/hooks/nn.h>
-#include <thaw/train/recompute.h>
+#include <thaw/recompute/recompute.h>
 
 #include "support/testing.h"
 

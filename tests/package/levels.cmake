@@ -1,13 +1,14 @@
-# A folder of the library includes only from itself and from lower levels, and public headers keep
-# heavy and private dependencies away from their users.
+# A folder of the library includes only from itself and from lower levels, public headers keep heavy
+# and private dependencies away from their users, and only compat touches undocumented libtorch.
 cmake_minimum_required(VERSION 3.25)
 
 set(levels
   "core kernels"
-  "hooks random formats analysis"
+  "compat"
+  "ops hooks random formats analysis"
   "softmax probe freeze weights"
-  "inspect train"
-  "text parallel")
+  "exported fast adapt recompute inspect train"
+  "autofreeze text parallel")
 set(level 0)
 foreach(folders IN LISTS levels)
   separate_arguments(folders)
@@ -16,9 +17,9 @@ foreach(folders IN LISTS levels)
   endforeach()
   math(EXPR level "${level} + 1")
 endforeach()
-set(level_of_thaw.h 4) # Everything in the target thaw::thaw.
 set(private_dependency
   "^(absl|fmt|google|hwy|nlohmann|rapidjson|spdlog)/|^(sentencepiece|utf8proc|xxhash|zlib)")
+set(level_of_thaw.h ${level}) # Everything in the target thaw::thaw.
 
 # Sets `part` to the first segment of a path: "text" for text/encoder.h, and for text.h beside it.
 function(part_of path)
@@ -42,12 +43,18 @@ function(judge file header)
   endif()
 
   set(fault "")
-  if(NOT DEFINED level_of_${own})
+  if(file MATCHES "^(apps|examples)/")
+    if(ours AND NOT header MATCHES "^thaw/" AND NOT "${file} ${part}" MATCHES "^apps/.* core$")
+      set(fault "it is private")
+    endif()
+  elseif(NOT DEFINED level_of_${own})
     set(fault "its folder has no level")
   elseif(header STREQUAL "thaw/core/api.h")
     # Only the export macro, which every level needs.
   elseif(ours AND NOT part STREQUAL own AND NOT level_of_${part} LESS level_of_${own})
     set(fault "${part} is not below ${own}")
+  elseif(own STREQUAL "thaw.h" AND header MATCHES "^thaw/(text|parallel\\.h)")
+    set(fault "it is of another target")
   elseif(own STREQUAL "kernels" AND header MATCHES "^(torch|ATen|c10)/")
     set(fault "kernels know no libtorch")
   elseif(NOT file MATCHES "^include/")
@@ -66,19 +73,40 @@ foreach(planted IN ITEMS
     "src/core/a.cpp;thaw/hooks/b.h" "src/probe/a.cpp;freeze/b.h" "src/new/a.cpp;vector"
     "src/kernels/a.cpp;ATen/ATen.h" "src/train/a.cpp;thaw/thaw.h" "include/thaw/thaw.h;thaw/text.h"
     "include/thaw/thaw.h;thaw/analysis/eigen.h" "include/thaw/core/a.h;spdlog/spdlog.h"
-    "include/thaw/text/a.h;core/messages.h" "include/thaw/core/a.h;torch/torch.h")
+    "include/thaw/text/a.h;core/messages.h" "include/thaw/core/a.h;torch/torch.h"
+    "src/core/a.cpp;compat/b.h" "apps/a/b.cpp;hooks/router.h" "examples/a/b.cpp;core/files.h")
   judge(${planted})
   if(NOT fault)
     message(SEND_ERROR "This test would miss a fault: ${planted}")
   endif()
 endforeach()
 
-file(GLOB_RECURSE files RELATIVE ${SOURCE}
-  ${SOURCE}/include/*.h ${SOURCE}/src/*.h ${SOURCE}/src/*.cpp)
+string(JOIN "|" undocumented
+  "(at|c10|torch)(::[a-z]+)*::(impl|detail|native)::" "at::(_|autocast::)" "(\\.|->)_[a-z]" "[uU]nsafe[A-Z_]"
+  "TensorImpl|StorageImpl|DispatchKey|Dispatcher|RecordFunction|VariableVersion|IntrusivePtr"
+  "PRIVATE_MEMBER|AnyValue|HooksInterface|autograd::(Node|Engine|get_)"
+  "include <(torch/detail|torch/library|c10/core/impl|ATen/(MemoryOverlap|TensorIterator))"
+  "include <torch/csrc/autograd/[^ac]")
+# TorchScript's modules have no documented interface. Optimizers document a tensor's identity as the
+# key of their state, and EmbeddingOptions its _weight.
+set(may_touch "/compat/|^src/hooks/script|^src/core/identity\\.h$")
+set(may_appear "_ivalue\\(\\)|\\._weight\\(|\"[^\"\n]*\"")
+
+file(GLOB_RECURSE files RELATIVE ${SOURCE} ${SOURCE}/include/*.h)
+foreach(folder IN ITEMS src apps examples)
+  file(GLOB_RECURSE more RELATIVE ${SOURCE} ${SOURCE}/${folder}/*.h ${SOURCE}/${folder}/*.cpp)
+  list(APPEND files ${more})
+endforeach()
 if(NOT files)
   message(FATAL_ERROR "There are no sources in ${SOURCE}")
 endif()
 foreach(file IN LISTS files)
+  file(READ ${SOURCE}/${file} text)
+  string(REGEX REPLACE "${may_appear}" "" text "${text}")
+  if(NOT file MATCHES "${may_touch}" AND text MATCHES "${undocumented}")
+    message(SEND_ERROR "${file} has ${CMAKE_MATCH_0}: undocumented libtorch belongs in compat")
+  endif()
+
   file(STRINGS ${SOURCE}/${file} lines REGEX "^ *# *include *[<\"]")
   string(REGEX MATCHALL "include *[<\"][^>\"]+" headers "${lines}")
   list(TRANSFORM headers REPLACE "^include *[<\"](\\.\\./)*" "")

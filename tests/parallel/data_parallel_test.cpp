@@ -205,7 +205,7 @@ TEST_CASE("the rows that take a table's gradient are averaged with it", "[.all-r
   const auto& world = shared_world();
   const torch::nn::Embedding table(3, 2);
   const auto rows = torch::zeros({1, 2}, torch::requires_grad());
-  const thaw::detail::GradientLoan loan(table->weight, {rows});
+  const thaw::detail::GradientRedirect redirect(table->weight, {rows});
   const DataParallel parallel(world, table);
   (rows * world.rank()).sum().backward();
   parallel.average_gradients(1);

@@ -143,3 +143,17 @@ TEST_CASE("rank 1 makes another call", "[.other-call]") {
   }
   CHECK_FAILS(world.mean(1), "out of step");
 }
+
+TEST_CASE("a rank that gives up ends the calls of the others, and one prints its cause") {
+  const auto job = launch(3, "[gives-up]");
+  INFO(job.output);
+  CHECK(job.succeeded);
+}
+
+TEST_CASE("the last rank gives up while the others average", "[.gives-up]") {
+  const thaw::parallel::World world;
+  CHECK(world.max(world.rank()) == 2);
+  if (world.rank() < 2) CHECK_FAILS(world.mean(1), "rank 2: no data");
+  const auto to_print = world.give_up(world.rank() == 2 ? "no data" : "a later error");
+  CHECK(to_print.value_or("nothing") == (world.rank() == 0 ? "rank 2: no data" : "nothing"));
+}

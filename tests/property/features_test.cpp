@@ -6,8 +6,8 @@
 #include <thaw/freeze/freezer.h>
 #include <thaw/hooks/hooks.h>
 #include <thaw/probe/probe.h>
+#include <thaw/recompute/recompute.h>
 #include <thaw/train/checkpoint.h>
-#include <thaw/train/recompute.h>
 
 #include "property/random_model.h"
 

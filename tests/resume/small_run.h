@@ -7,10 +7,10 @@
 #include <thaw/freeze/freezer.h>
 #include <thaw/hooks/hookable.h>
 #include <thaw/random/tracker.h>
+#include <thaw/recompute/recompute.h>
 #include <thaw/train/adamw.h>
 #include <thaw/train/checkpoint.h>
 #include <thaw/train/lr_schedule.h>
-#include <thaw/train/recompute.h>
 
 #include "support/testing.h"
 

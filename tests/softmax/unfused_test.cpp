@@ -8,7 +8,7 @@
 #include <thaw/softmax/softmax.h>
 
 #include "helpers.h"
-#include "softmax/matmul.h"
+#include "ops/products.h"
 
 namespace unfused_tests {
 

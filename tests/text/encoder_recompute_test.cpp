@@ -1,6 +1,6 @@
 #include <thaw/core/autocast.h>
+#include <thaw/recompute/recompute.h>
 #include <thaw/text/encoder.h>
-#include <thaw/train/recompute.h>
 
 #include "support/testing.h"
 

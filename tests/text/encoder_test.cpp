@@ -1,4 +1,5 @@
 #include <thaw/core/autocast.h>
+#include <thaw/ops/linear.h>
 #include <thaw/text/encoder.h>
 
 #include "text/encoder_support.h"
@@ -97,7 +98,8 @@ TEST_CASE("pretrained encoders match transformers within 1e-4", "[hub]") {
   }
 }
 
-TEST_CASE("in eval mode a row's bits depend neither on its batch nor on its padding") {
+TEST_CASE("with exact rows, a row's bits depend neither on its batch nor on its padding") {
+  const thaw::ops::ExactRowsScope exact_rows;
   torch::manual_seed(1);
   const bool wide = GENERATE(false, true);
   const auto autocast = GENERATE(torch::kFloat, torch::kBFloat16);

@@ -16,6 +16,20 @@ struct Module;
 
 namespace thaw {
 
+namespace detail {
+
+// `Model` is deduced from a forwarding reference, so it is no reference if it is a temporary.
+
+template <class Model>
+concept dies_with_call =
+    std::derived_from<Model, torch::nn::Module> || requires { typename Model::deleter_type; };
+
+template <class Model>
+concept shares_eager_module =
+    requires { typename Model::ContainedType; } || requires { typename Model::weak_type; };
+
+}  // namespace detail
+
 /// A reference to a module, made implicitly from a torch::nn::Module, a holder, a smart pointer or
 /// a torch::jit::Module. It does not keep an eager module alive, which may therefore live on the
 /// stack. It shares a TorchScript module, as a copy of the torch::jit::Module would.
@@ -51,6 +65,26 @@ class THAW_API ModuleRef {
  private:
   torch::nn::Module* eager_ = nullptr;
   std::shared_ptr<torch::jit::Module> script_;
+};
+
+/// A ModuleRef that will be used after the call that is given it, and so takes no temporary model.
+/// One that is a module or a unique_ptr does not compile. A temporary holder or shared_ptr is an
+/// error, unless its module has another owner.
+class THAW_API StoredModuleRef : public ModuleRef {
+ public:
+  template <std::convertible_to<ModuleRef> Model>
+    requires(!detail::dies_with_call<Model>)
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload)
+  StoredModuleRef(Model&& model) : ModuleRef(model) {
+    if constexpr (detail::shares_eager_module<Model>) check_has_other_owner();
+  }
+
+  template <std::convertible_to<ModuleRef> Model>
+    requires detail::dies_with_call<Model>
+  StoredModuleRef(Model&& temporary_model_must_be_kept_in_a_variable) = delete;
+
+ private:
+  void check_has_other_owner() const;
 };
 
 }  // namespace thaw

@@ -83,7 +83,7 @@ class THAW_API FrozenCache {
  public:
   /// `stages` names the modules that may be skipped. The model is cut after the last stage that is
   /// frozen along with all registered before it, so the cut follows a schedule.
-  FrozenCache(const ModuleRef& model, const Selector& stages,
+  FrozenCache(const StoredModuleRef& model, const Selector& stages,
               const FrozenCacheOptions& options = {});
   ~FrozenCache();
   FrozenCache(FrozenCache&&) noexcept;

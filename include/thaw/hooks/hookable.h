@@ -8,10 +8,10 @@
 #include <concepts>
 #include <utility>
 
-#include <torch/detail/static.h>
 #include <torch/nn/module.h>
 #include <torch/nn/pimpl.h>
 
+#include <thaw/compat/has_forward.h>
 #include <thaw/hooks/invocation.h>
 
 namespace thaw {
@@ -175,10 +175,6 @@ bool is_hooked(const torch::nn::ModuleHolder<Impl>& module) {
 }
 
 }  // namespace thaw
-
-/// libtorch looks for a forward by taking its address, which overloads defeat.
-template <class Impl, class Signature>
-struct torch::detail::has_forward<thaw::Hookable<Impl, Signature>> : std::true_type {};
 
 /// Declares the holder `Name` for `NameImpl`, as TORCH_MODULE does, and makes it hookable.
 #define THAW_MODULE(Name) THAW_HOLDER(Name, ::thaw::Hookable<Name##Impl>)

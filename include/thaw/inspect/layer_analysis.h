@@ -22,7 +22,7 @@ namespace thaw {
 
 struct LayerAnalysisOptions {
   /// A model with layers of the same names to compare with, such as the one before fine-tuning.
-  std::optional<ModuleRef> reference = std::nullopt;
+  std::optional<StoredModuleRef> reference = std::nullopt;
   /// Turns a layer's output into [examples, features]. Without it, the output is averaged over its
   /// positions, and over those alone that LayerBatch::mask keeps. The operators that made it show
   /// which dimension holds the features.
@@ -70,7 +70,8 @@ struct LayerResult {
 /// Of a layer with several outputs the first is read. A batch that fails is not counted.
 class THAW_API LayerAnalysis {
  public:
-  LayerAnalysis(const ModuleRef& model, const Selector& layers, LayerAnalysisOptions options = {});
+  LayerAnalysis(const StoredModuleRef& model, const Selector& layers,
+                LayerAnalysisOptions options = {});
   ~LayerAnalysis();
   LayerAnalysis(LayerAnalysis&&) noexcept;
   LayerAnalysis& operator=(LayerAnalysis&&) noexcept;

@@ -34,11 +34,13 @@ struct DataParallelOptions {
   bool sync_buffers = true;
 };
 
+/// It is part of thaw::thaw, so that a loop for a OneProcess or a World builds without MPI too.
 class THAW_API DataParallel {
  public:
   /// Checks that all ranks have the same model, and gives them rank 0's weights and buffers. Ranks
   /// whose default generator is in the state of a lower rank's get a seed of their own for dropout.
-  DataParallel(const World& world, ModuleRef model, const DataParallelOptions& options = {});
+  DataParallel(const Ranks& world, const StoredModuleRef& model,
+               const DataParallelOptions& options = {});
 
   /// Replaces the gradient of each trainable parameter with the weighted mean over all ranks. Call
   /// it after the step's last backward pass. `weight` is what this rank's loss is a mean over, such
@@ -52,7 +54,7 @@ class THAW_API DataParallel {
  private:
   struct LastStep;
 
-  const World* world_;
+  detail::Transport* transport_;  // Null for one process.
   std::weak_ptr<const void> world_lifetime_;
   ModuleRef model_;
   DataParallelOptions options_;

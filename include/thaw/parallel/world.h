@@ -4,8 +4,6 @@
 // the World. A rank that makes another call, or ends, is an error on the others and not a hang.
 #pragma once
 
-#include <algorithm>
-#include <atomic>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -26,6 +24,7 @@ struct WorldOptions {
   bool share_cores = true;
 };
 
+/// The Ranks of an MPI job.
 class THAW_API World final : public Ranks {
  public:
   /// Starts MPI unless the program has. MPI starts only once, so make one World, early in main.
@@ -37,34 +36,12 @@ class THAW_API World final : public Ranks {
 
   int rank() const override;
   int size() const override;
-  /// Among the ranks on this machine: the index of the GPU to use.
-  int local_rank() const;
-
-  /// This rank's part of a batch that all ranks hold. The lower ranks get what does not divide, so
-  /// a part can be empty.
-  template <class Example>
-  std::vector<Example> share(const std::vector<Example>& batch) const {
-    note_share(batch.size());
-    const auto start_of = [&](size_t part) {
-      return batch.begin() + part * (batch.size() / size()) + std::min(part, batch.size() % size());
-    };
-    return std::vector<Example>(start_of(rank()), start_of(rank() + 1));
-  }
-
-  /// The weighted mean over all ranks, with the same bits on each, so that all decide alike:
-  /// `freezer.report(world.mean(loss, examples))`. A value of weight 0 is ignored, even a NaN.
-  double mean(double value, double weight = 1.0) const;
-
   std::vector<std::string> all_gather(std::string_view bytes) const override;
 
  private:
-  friend class DataParallel;
-
-  void note_share(size_t examples) const;
+  detail::Transport* transport() const override;
 
   std::unique_ptr<detail::Communicator> communicator_;
-  /// A batch to train on was divided unevenly, and no gradients have been averaged since.
-  mutable std::atomic<bool> shared_unevenly_ = false;
 };
 
 }  // namespace thaw::parallel

@@ -59,9 +59,7 @@ struct EncoderConfig {
   bool add_pooling_layer = true;
 
   /// The most tokens that a row can have, special ones included.
-  int64_t max_length() const {
-    return max_position_embeddings - (model_type == "bert" ? 0 : pad_token_id + 1);
-  }
+  THAW_API int64_t max_length() const;
   bool operator==(const EncoderConfig&) const = default;
 };
 

@@ -10,8 +10,6 @@
 #include <string_view>
 #include <vector>
 
-#include <ATen/core/Tensor.h>
-
 #include <thaw/core/api.h>
 
 namespace thaw::detail {
@@ -52,7 +50,6 @@ class THAW_API Vocabulary {
   friend struct detail::VocabularyAccess;
 
   Placeholders placeholders_;
-  at::Tensor displaced_rows_;  // Spare rows of the table that placeholders took, for unloading.
 };
 
 }  // namespace thaw::text

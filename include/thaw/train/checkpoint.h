@@ -77,7 +77,7 @@ class THAW_API Checkpointer {
  public:
   /// Touches no file. An optimizer that cannot be saved, such as LBFGS, is an error. A TorchScript
   /// model runs unoptimised from now on, so that its results do not depend on how long it has run.
-  Checkpointer(const std::filesystem::path& folder, ModuleRef model,
+  Checkpointer(const std::filesystem::path& folder, const StoredModuleRef& model,
                CheckpointOptions options = {});
 
   /// Writes FOLDER/step-N, removes this run's oldest beyond `keep`, and returns the path. After a

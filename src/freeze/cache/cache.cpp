@@ -8,13 +8,14 @@
 
 #include <thaw/core/tree.h>
 #include <thaw/freeze/cache.h>
+#include <thaw/ops/linear.h>
 
+#include "compat/fusion.h"
 #include "core/digest.h"
-#include "core/fusion.h"
 #include "core/paths.h"
 #include "core/selection.h"
+#include "freeze/cache/observed_run.h"
 #include "freeze/cache/pass.h"
-#include "freeze/cache/trial.h"
 #include "hooks/replay.h"
 #include "hooks/router.h"
 
@@ -30,6 +31,14 @@ bool is_watched(const ModuleRef& module, HookRoute outside = HookRoute::none) {
   return std::ranges::any_of(detail::hooks_on(module), [&](const auto& hook) {
     return !hook->is_incidental && hook->route != outside;
   });
+}
+
+/// A row's bits must not depend on which other rows were missing along with it.
+detail::StageFunction with_exact_rows(detail::StageFunction stage) {
+  return [stage = std::move(stage)](const Tensors& inputs) {
+    const ops::ExactRowsScope rows;
+    return stage(inputs);
+  };
 }
 
 }  // namespace
@@ -82,7 +91,7 @@ class FrozenCache::Impl {
     const auto modules = named_modules(model_);
     const auto frozen = frozen_stages(caller, modules);
     if (stands_aside(examples)) return lower(inputs);
-    const CachePass::Request request{0, inputs, lower, {.bytes = code.name()}};
+    const CachePass::Request request{0, inputs, with_exact_rows(lower), {.bytes = code.name()}};
     if (detail::is_replaying()) return CachePass::serve(nullptr, this, request);
     if (frozen.size() < paths_.size()) {
       clear();
@@ -229,9 +238,9 @@ class FrozenCache::Impl {
         if (std::this_thread::get_id() != thread && !detail::is_replaying())
           return next(call.inputs());
         detail::Invocation& invocation = next.invocation();
-        return CachePass::serve(
-            weak.lock(), key,
-            {stage, call.inputs(), next, invocation.other_arguments(), &invocation});
+        return CachePass::serve(weak.lock(), key,
+                                {stage, call.inputs(), with_exact_rows(next),
+                                 invocation.other_arguments(), &invocation});
       };
       hooks.push_back(router.attach(caller, {.stage = detail::Stage::around,
                                              .name = frozen[stage].name,
@@ -248,7 +257,7 @@ class FrozenCache::Impl {
   uint64_t setup_ = 0;
 };
 
-FrozenCache::FrozenCache(const ModuleRef& model, const Selector& stages,
+FrozenCache::FrozenCache(const StoredModuleRef& model, const Selector& stages,
                          const FrozenCacheOptions& options)
     : impl_(std::make_unique<Impl>(model, stages, options)) {}
 

@@ -10,7 +10,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/autocast_state.h"
+#include "compat/autocast.h"
 #include "freeze/cache/state.h"
 
 namespace thaw::detail {

@@ -6,7 +6,7 @@
 
 #include <ATen/ATen.h>
 
-#include "core/autocast_state.h"
+#include "compat/autocast.h"
 
 namespace thaw::detail {
 namespace {

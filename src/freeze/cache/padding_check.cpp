@@ -1,14 +1,13 @@
 #include "freeze/cache/padding_check.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include <ATen/ATen.h>
-#include <ATen/CPUGeneratorImpl.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
-#include <torch/csrc/autograd/functions/accumulate_grad.h>
 
+#include "compat/graph.h"
+#include "compat/operators.h"
 #include "hooks/replay.h"
 
 namespace thaw::detail {
@@ -17,7 +16,7 @@ void PaddingCheck::watch() {
   const auto before = [this](const Operation& operation) {
     if (!operation.is_outermost) return;
     running_inputs_.clear();
-    const std::string_view name = operation.call.name();
+    const std::string_view name = operation.name();
     const bool reads_only_shapes = name.ends_with("_like") || name.starts_with("aten::new_") ||
                                    name.ends_with("_as") || name.starts_with("aten::is_");
     // Stock attention compares its query with its key, to choose between equal ways.
@@ -70,23 +69,14 @@ void PaddingCheck::note_use(const at::Tensor& input, const at::Tensor& is_read) 
 
 bool PaddingCheck::explains_gradient(const at::Tensor& tensor) const {
   if (leaves_.empty() || !tensor.grad_fn()) return false;
-  std::vector<torch::autograd::Node*> waiting = {tensor.grad_fn().get()};
-  std::unordered_set<const void*> seen;
-  while (!waiting.empty()) {
-    const auto* node = waiting.back();
-    waiting.pop_back();
-    if (node == nullptr || !seen.insert(node).second) continue;
-    const auto* end = dynamic_cast<const torch::autograd::AccumulateGrad*>(node);
-    const auto is_its_leaf = [&](const at::Tensor& leaf) { return leaf.is_same(end->variable); };
-    if (end != nullptr && std::ranges::none_of(leaves_, is_its_leaf)) return false;
-    for (const auto& edge : node->next_edges()) waiting.push_back(edge.function.get());
-  }
-  return true;
+  return all_leaves_of(tensor, [&](const at::Tensor& leaf) {
+    return std::ranges::any_of(leaves_, [&](const at::Tensor& own) { return own.is_same(leaf); });
+  });
 }
 
 PaddingUse PaddingCheck::conclude(const Tensors& results) const try {
   if (is_spoilt_) return PaddingUse::unknown;
-  const auto generator = at::detail::createCPUGenerator(0);
+  const auto generator = new_generator(at::kCPU, 0);
   Tensors roots;
   Tensors mixes;
   const auto add_root = [&](const at::Tensor& root) -> at::Tensor& {

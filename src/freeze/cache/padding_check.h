@@ -11,7 +11,7 @@
 
 #include <thaw/hooks/tensors.h>
 
-#include "core/op_watcher.h"
+#include "compat/op_watcher.h"
 
 namespace thaw::detail {
 

@@ -5,9 +5,9 @@
 #include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
 
-#include "core/autograd_facts.h"
+#include "compat/deferred.h"
+#include "compat/tensor.h"
 #include "core/digest.h"
-#include "freeze/cache/deferred.h"
 #include "hooks/replay.h"
 
 namespace thaw::detail {
@@ -26,7 +26,7 @@ Tensors CachePass::serve(const std::shared_ptr<CachePass>& pass, const void* key
                          const Request& request) {
   using Served = std::pair<std::shared_ptr<CachePass>, size_t>;
   Tensors outputs;
-  const auto served = HookTape::remember<Served>(key, [&] {
+  const auto served = HookRecording::remember<Served>(key, [&] {
     const auto call = pass->plan_call(request, outputs);
     return call ? std::make_shared<Served>(pass, *call) : nullptr;
   });
@@ -192,8 +192,7 @@ Tensors CachePass::hand_on(size_t call, const Request& request) {
 }
 
 std::optional<OutputRef> CachePass::source_of(const at::Tensor& tensor) const {
-  const auto found =
-      is_deferred(tensor) ? deferred_.find(tensor.unsafeGetTensorImpl()) : deferred_.end();
+  const auto found = is_deferred(tensor) ? deferred_.find(identity_of(tensor)) : deferred_.end();
   return found == deferred_.end() ? std::nullopt : std::optional(found->second.source);
 }
 
@@ -222,8 +221,7 @@ at::Tensor CachePass::read(OutputRef output) {
 
 void CachePass::defer(const at::Tensor& tensor, OutputRef output) {
   defer_again(tensor, [self = shared_from_this(), output] { return self->read(output); });
-  deferred_.insert_or_assign(tensor.unsafeGetTensorImpl(),
-                             Deferred{WeakTensor(tensor.getIntrusivePtr()), output});
+  deferred_.insert_or_assign(identity_of(tensor), Deferred{WeakTensor(tensor), output});
 }
 
 PaddingUse CachePass::finish(const Tensors& results) {

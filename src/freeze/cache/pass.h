@@ -11,7 +11,7 @@
 
 #include <thaw/hooks/invocation.h>
 
-#include "core/weak_tensor.h"
+#include "compat/tensor.h"
 #include "freeze/cache/graph.h"
 
 namespace thaw::detail {

@@ -4,9 +4,9 @@
 
 #include <ATen/core/grad_mode.h>
 
-#include "core/autocast_state.h"
+#include "compat/autocast.h"
 #include "core/digest.h"
-#include "freeze/cache/trial.h"
+#include "freeze/cache/observed_run.h"
 #include "hooks/replay.h"
 
 namespace thaw::detail {
@@ -34,27 +34,27 @@ uint64_t stamp_of_reads(const Tensors& weights, const std::vector<WeakTensor>& c
 }
 
 /// Fills in `plan`, or says why not. Both stay empty if this batch cannot show it.
-std::string find_plan(const StageRequest& request, const Trial& trial, const Batch& batch,
+std::string find_plan(const StageRequest& request, const ObservedRun& observed, const Batch& batch,
                       std::shared_ptr<StagePlan>& plan) {
   Invocation* const invocation = request.invocation;
   const std::any form = invocation != nullptr ? invocation->result_form() : std::any();
   if (invocation != nullptr && !form.has_value()) return "it returns something other than tensors";
 
   const at::NoGradGuard no_grad;
-  const bool keeps = keeps_a_tensor(trial.copies, [&](const Tensors& inputs) {
+  const bool keeps = keeps_a_tensor(observed.copies, [&](const Tensors& inputs) {
     request.run(inputs);
     if (invocation != nullptr) invocation->assume_result_form(form);
   });
   if (keeps) return "it keeps a tensor that it computes, which something else may read";
   auto [outcome, layout] =
-      find_layout(request.run, trial.copies, trial.outputs, batch, trial.layout);
+      find_layout(request.run, observed.copies, observed.outputs, batch, observed.layout);
   if (outcome == LayoutSearch::Outcome::mixes_rows) return mixes_its_rows;
   if (outcome == LayoutSearch::Outcome::found) {
     plan = std::make_shared<StagePlan>(StagePlan{.layout = std::move(layout),
                                                  .setting = setting_of(request.arguments),
                                                  .result_form = form,
-                                                 .captures = trial.captures,
-                                                 .reads_digest = trial.reads_digest});
+                                                 .captures = observed.captures,
+                                                 .reads_digest = observed.reads_digest});
   }
   return "";
 }
@@ -66,17 +66,17 @@ bool StagePlan::holds(const Tensors& weights) const {
 }
 
 Examination examine_stage(const StageRequest& request, const Tensors& weights, const Batch& batch) {
-  const Trial trial(request.run, detached(request.inputs), weights);
+  const ObservedRun observed(request.run, detached(request.inputs), weights);
   Examination found{
-      .objection = trial.objection,
-      .outputs = at::GradMode::is_enabled() ? trial.outputs : detached(trial.outputs)};
+      .objection = observed.objection,
+      .outputs = at::GradMode::is_enabled() ? observed.outputs : detached(observed.outputs)};
   if (!found.objection.empty()) return found;
-  without_hooks([&] { found.objection = find_plan(request, trial, batch, found.plan); });
+  without_hooks([&] { found.objection = find_plan(request, observed, batch, found.plan); });
   if (!found.plan) return found;
 
   found.outputs = copies_of(found.outputs);  // They may be inputs.
   for (size_t i = 0; i < request.inputs.size(); ++i) {
-    if (trial.is_written[i]) request.inputs[i].detach().copy_(trial.copies[i]);
+    if (observed.is_written[i]) request.inputs[i].detach().copy_(observed.copies[i]);
   }
   found.plan->stamp = stamp_of_reads(weights, found.plan->captures);
   return found;

@@ -8,7 +8,7 @@
 
 #include <thaw/hooks/invocation.h>
 
-#include "core/weak_tensor.h"
+#include "compat/tensor.h"
 #include "freeze/cache/layout.h"
 
 namespace thaw::detail {

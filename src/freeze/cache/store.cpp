@@ -1,5 +1,6 @@
 #include "freeze/cache/store.h"
 
+#include "compat/tensor.h"
 #include "core/messages.h"
 
 namespace thaw::detail {
@@ -7,8 +8,7 @@ namespace {
 
 /// With the bookkeeping, which outweighs the values where rows are short.
 int64_t bytes_of(const Piece& piece) {
-  return static_cast<int64_t>(piece.values.nbytes() + 4 * sizeof(Piece) + sizeof(c10::TensorImpl) +
-                              sizeof(c10::StorageImpl));
+  return static_cast<int64_t>(piece.values.nbytes() + 4 * sizeof(Piece) + tensor_overhead);
 }
 
 }  // namespace

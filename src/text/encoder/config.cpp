@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "core/messages.h"
+#include "text/encoder/architectures.h"
 
 namespace thaw::detail {
 namespace {
@@ -33,15 +34,16 @@ std::string model_type_of(std::string_view caller, std::string_view source, cons
     return json["model_type"].is_string() ? json["model_type"].get<std::string>()
                                           : json["model_type"].dump();
   }
-  const std::string architectures = json.value("architectures", Json()).dump();
-  if (architectures.starts_with("[\"Bert")) return "bert";
-  if (architectures.starts_with("[\"XLMRobertaFor") || architectures == "[\"XLMRobertaModel\"]") {
-    return "xlm-roberta";
+  const std::string classes = json.value("architectures", Json()).dump();
+  for (const Architecture& row : architectures) {
+    for (const char* rest : {"Model", "For", "LMHeadModel"}) {
+      if (classes.starts_with(concat("[\"", row.class_prefix, rest))) return concat(row.model_type);
+    }
   }
   // Google's own have no architectures either. ALBERT, ELECTRA and RoBERTa share their keys, and
   // show in an embedding size, or in padding and token types.
   const auto has = [&](const char* key) { return json.contains(key); };
-  if (architectures == "null" && has("hidden_size") && has("num_hidden_layers") &&
+  if (classes == "null" && has("hidden_size") && has("num_hidden_layers") &&
       has("num_attention_heads") && has("intermediate_size") && !has("embedding_size") &&
       json.value("type_vocab_size", Json()) != 1 && json.value("pad_token_id", Json()) != 1) {
     return "bert";
@@ -55,10 +57,6 @@ void require_choice(std::string_view caller, std::string_view source, std::strin
     fail(caller, source, " has ", key, " ", quote(value), ", which is not supported. There are ",
          quote_list(choices), ".");
   }
-}
-
-void require_model_type(std::string_view caller, std::string_view source, const std::string& type) {
-  require_choice(caller, source, "model_type", type, {"bert", "xlm-roberta"});
 }
 
 // Keys that change what the model computes, and the one value of each that the encoder implements.
@@ -82,6 +80,14 @@ void refuse_variants(std::string_view caller, std::string_view source, const Jso
 
 }  // namespace
 
+const Architecture& architecture_of(const text::EncoderConfig& config, std::string_view caller,
+                                    std::string_view source) {
+  std::vector<std::string> types;
+  for (const Architecture& row : architectures) types.emplace_back(row.model_type);
+  require_choice(caller, source, "model_type", config.model_type, types);
+  return *std::ranges::find(architectures, config.model_type, &Architecture::model_type);
+}
+
 void check_config(std::string_view caller, std::string_view source,
                   const text::EncoderConfig& config) {
   constexpr int64_t max_layers = 1'000;
@@ -92,7 +98,7 @@ void check_config(std::string_view caller, std::string_view source,
       fail(caller, source, " has ", key, " ", value, ", which must be from ", least, " to ", most);
     }
   };
-  require_model_type(caller, source, config.model_type);
+  const Architecture& architecture = architecture_of(config, caller, source);
   require_choice(caller, source, "hidden_act", config.hidden_act,
                  {"gelu", "gelu_new", "gelu_pytorch_tanh", "relu"});
   require("vocab_size", config.vocab_size, 1, max_size);
@@ -107,7 +113,7 @@ void check_config(std::string_view caller, std::string_view source,
   require("layer_norm_eps", config.layer_norm_eps, 0, 1);
   require("pad_token_id", config.pad_token_id, 0, config.vocab_size - 1);
   require("max_position_embeddings", config.max_position_embeddings,
-          config.model_type == "bert" ? 1 : config.pad_token_id + 2, max_size);
+          architecture.first_position(config) + 1, max_size);
   if (config.hidden_size % config.num_attention_heads != 0) {
     fail(caller, source, " has num_attention_heads ", config.num_attention_heads,
          ", which does not divide hidden_size ", config.hidden_size);
@@ -118,9 +124,8 @@ text::EncoderConfig config_from_json(std::string_view caller, std::string_view s
                                      const Json& json) {
   if (!json.is_object()) fail(caller, source, " is not a JSON object");
   text::EncoderConfig config{.model_type = model_type_of(caller, source, json)};
-  require_model_type(caller, source, config.model_type);
+  config.pad_token_id = architecture_of(config, caller, source).pad_token_id;
   refuse_variants(caller, source, json);
-  if (config.model_type != "bert") config.pad_token_id = 1;
 
   for_each_field(config, [&]<class Field>(const char* key, Field& field) {
     const Json value = json.value(key, Json());

@@ -3,6 +3,7 @@
 #include <thaw/core/tree.h>
 #include <thaw/text/encoder.h>
 
+#include "text/encoder/architectures.h"
 #include "text/encoder/config.h"
 #include "text/encoder/input.h"
 #include "text/encoder/parts.h"
@@ -17,6 +18,10 @@ std::shared_ptr<detail::EncoderParts> checked_parts(const EncoderConfig& config)
 
 }  // namespace
 
+int64_t EncoderConfig::max_length() const {
+  return max_position_embeddings - detail::architecture_of(*this).first_position(*this);
+}
+
 EncoderImpl::EncoderImpl(const EncoderConfig& config) : EncoderImpl(checked_parts(config)) {
   detail::initialize_like_bert(*this, config.initializer_range);
   Module::to(current_device());
@@ -29,17 +34,21 @@ EncoderImpl::EncoderImpl(std::shared_ptr<detail::EncoderParts> parts) : parts_(s
 }
 
 EncoderOutput EncoderImpl::forward(const EncoderInput& input) {
-  const auto [words, types, positions, mask] =
+  const auto [words, types, positions, mask, host_mask] =
       detail::complete_input(input, parts_->config, parts_->embeddings->word_table->weight);
   const auto output = std::make_shared<EncoderOutput>();
-  const detail::Pass pass{mask, input.output_hidden_states, input.output_attentions,
-                          input.output_hidden_states || input.output_attentions ? output : nullptr};
+  const detail::Pass pass{mask,
+                          input.output_hidden_states,
+                          input.output_attentions,
+                          input.output_hidden_states || input.output_attentions ? output : nullptr,
+                          {host_mask, mask}};
 
-  const at::Tensor embedded = parts_->embeddings->forward(words, types, positions, {mask});
+  const at::Tensor embedded =
+      parts_->embeddings->forward(words, types, positions, pass.mask_only());
   if (input.output_hidden_states) output->hidden_states.push_back(embedded);
   output->last_hidden_state = parts_->stack->forward(embedded, pass);
   if (parts_->pooler) {
-    output->pooler_output = parts_->pooler->forward(output->last_hidden_state, {mask});
+    output->pooler_output = parts_->pooler->forward(output->last_hidden_state, pass.mask_only());
   }
   return std::move(*output);
 }

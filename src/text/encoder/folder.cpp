@@ -7,8 +7,6 @@
 #include <string_view>
 #include <utility>
 
-#include <ATen/MemoryOverlap.h>
-
 #include <thaw/core/tree.h>
 #include <thaw/formats/read.h>
 #include <thaw/formats/safetensors.h>
@@ -16,40 +14,30 @@
 #include <thaw/text/encoder.h>
 #include <thaw/weights/load.h>
 
+#include "compat/tensor.h"
 #include "core/files.h"
 #include "core/messages.h"
 #include "core/paths.h"
+#include "text/encoder/architectures.h"
 #include "text/encoder/config.h"
 #include "text/encoder/parts.h"
 
 namespace thaw::text {
 namespace {
 
+using detail::Architecture;
+using detail::architecture_of;
+using detail::concat;
 using detail::Json;
-
-// What transformers calls the parts of a model type.
-struct Family {
-  std::string class_prefix;  // Of "BertModel".
-  std::string body;          // The encoder, inside a model with a head.
-  std::string pooler;        // In a sequence classifier.
-  std::string head;
-};
 
 // The state dict less the rows of a TrainableTokens, which are a part of the table already.
 StateDict weights_to_export(const ModuleRef& model, const Encoder& encoder) {
   const at::Tensor table = encoder->word_embeddings()->weight;
   StateDict weights;
   for (const auto& [name, tensor] : state_dict(model)) {
-    if (at::get_overlap_status(tensor, table) != at::MemOverlapStatus::Partial) {
-      weights.insert(name, tensor);
-    }
+    if (!detail::overlap_in_part(tensor, table)) weights.insert(name, tensor);
   }
   return weights;
-}
-
-Family family_of(const EncoderConfig& config) {
-  if (config.model_type == "bert") return {"Bert", "bert", "bert.pooler", "classifier"};
-  return {"XLMRoberta", "roberta", "classifier", "classifier.out_proj"};
 }
 
 // A folder that is being read for `caller`.
@@ -89,11 +77,16 @@ class ModelFolder {
       refuse_weights("it describes ", needed, " parameters, and they hold ", held);
     }
 
-    // RoBERTa has BERT's sizes and names under another prefix, and counts positions otherwise.
-    if (config_.model_type == "bert" && json_.value("model_type", Json()).is_null() &&
-        std::ranges::any_of(
-            weights, [](const auto& entry) { return entry.first.starts_with("roberta."); })) {
-      refuse_config("no \"model_type\", and the weights are not BERT's");
+    // Architectures share their sizes and names under different prefixes, and compute differently.
+    const Architecture& own = architecture_of(config_);
+    for (const Architecture& other : detail::architectures) {
+      const auto is_its = [&](const auto& entry) {
+        return detail::is_within(entry.first, other.body);
+      };
+      if (json_.value("model_type", Json()).is_null() && other.body != own.body &&
+          std::ranges::any_of(weights, is_its)) {
+        refuse_config("no \"model_type\", and the weights are not those of ", own.model_type);
+      }
     }
 
     EncoderConfig config = config_;
@@ -112,9 +105,10 @@ class ModelFolder {
 
   // Fills all of `module`. The weights may hold more.
   LoadReport load(const ModuleRef& module, const StateDict& weights,
-                  const std::string& prefix) const {
+                  std::string_view prefix) const {
     try {
-      LoadReport report = load_state_dict(module, weights, {.strict = false, .prefix = prefix});
+      LoadReport report =
+          load_state_dict(module, weights, {.strict = false, .prefix = std::string(prefix)});
       if (!report.missing.empty()) {
         throw LoadError("they lack " + detail::quote_list(report.missing), report);
       }
@@ -173,7 +167,7 @@ class ModelFolder {
 
 Json folder_config(const Encoder& encoder, std::string_view task) {
   Json json = detail::config_to_json(encoder->config());
-  json["architectures"] = {family_of(encoder->config()).class_prefix.append(task)};
+  json["architectures"] = {concat(architecture_of(encoder->config()).class_prefix, task)};
   json["dtype"] = c10::getDtypeNames(dtype_of(encoder)).first;
   return json;
 }
@@ -227,33 +221,34 @@ SequenceClassifier load_classifier(const std::filesystem::path& folder,
   constexpr auto caller = "text::load_classifier";
   const ModelFolder source(caller, folder);
   const StateDict weights = source.weights();
-  const Family family = family_of(source.config());
-  const at::Tensor* head = weights.find(family.head + ".weight");
+  const Architecture& architecture = architecture_of(source.config());
+  const at::Tensor* head = weights.find(concat(architecture.head, ".weight"));
   if (head == nullptr || head->dim() != 2 || head->size(1) != source.config().hidden_size) {
     detail::fail(caller, detail::quote(folder.string()), " holds no trained head, ",
-                 detail::quote(family.head + ".weight"),
+                 detail::quote(concat(architecture.head, ".weight")),
                  ". To start one, give load_encoder's result to SequenceClassifier.");
   }
   const SequenceClassifierOptions labels = source.classifier_options(head->size(0));
   SequenceClassifier classifier(source.encoder(weights, /*with_pooler=*/false, options), labels);
-  source.load(get_submodule(classifier, "pooler"), weights, family.pooler);
-  source.load(classifier->head, weights, family.head);
+  source.load(get_submodule(classifier, "pooler"), weights, architecture.pooler);
+  source.load(classifier->head, weights, architecture.head);
   return classifier;
 }
 
 void save_classifier(const std::filesystem::path& folder, const SequenceClassifier& classifier) {
   const StateDict own = weights_to_export(classifier, classifier->encoder());
-  const Family family = family_of(classifier->encoder()->config());
+  const Architecture& architecture = architecture_of(classifier->encoder()->config());
   StateDict weights;
   for (const auto& [name, tensor] : own) {
     if (detail::is_within(name, "pooler")) {
-      weights.insert(family.pooler + name.substr(name.find('.')), tensor);
+      weights.insert(concat(architecture.pooler, name.substr(name.find('.'))), tensor);
     } else if (!detail::is_within(name, "head")) {
-      weights.insert(detail::join_path(family.body, name), tensor);
+      weights.insert(detail::join_path(architecture.body, name), tensor);
     }
   }
   for (const std::string name : {".weight", ".bias"}) {
-    weights.insert(family.head + name, own.at("head" + name) / classifier->head->temperature());
+    weights.insert(concat(architecture.head, name),
+                   own.at("head" + name) / classifier->head->temperature());
   }
 
   Json config = folder_config(classifier->encoder(), "ForSequenceClassification");

@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 
 #include "core/messages.h"
+#include "text/encoder/architectures.h"
 
 namespace thaw::detail {
 namespace {
@@ -37,16 +38,18 @@ at::Tensor checked_words(const text::EncoderInput& input, const at::Tensor& tabl
   return vectors.to(table.device(), table.scalar_type());
 }
 
-at::Tensor checked_mask(const at::Tensor& mask, at::IntArrayRef shape, at::Device device) {
-  if (!mask.defined()) return at::ones(shape, at::device(device).dtype(at::kBool));
+/// On the CPU.
+at::Tensor checked_mask(at::Tensor mask, at::IntArrayRef shape) {
+  if (!mask.defined()) return at::ones(shape, at::kBool);
   if (mask.sizes() != shape) {
     refuse_input("attention_mask must be ", shape, " like the input, not ", mask.sizes());
   }
+  mask = mask.cpu();
   // An additive mask, 0 at the real tokens, would be read the wrong way round.
   if (mask.scalar_type() != at::kBool && ((mask != 0) & (mask != 1)).any().item<bool>()) {
     refuse_input("attention_mask must hold 1 at the real tokens and 0 at the padding");
   }
-  return mask.to(device, at::kBool);
+  return mask.to(at::kBool);
 }
 
 at::Tensor ids_like_mask(std::string_view name, const at::Tensor& ids, const at::Tensor& mask) {
@@ -60,8 +63,7 @@ at::Tensor default_positions(const text::EncoderConfig& config, const at::Tensor
                              const at::Tensor& mask) {
   const int64_t length = mask.size(1);
   at::Tensor counts = at::arange(length, mask.options().dtype(at::kLong)).expand_as(mask);
-  if (config.model_type != "bert") {
-    // XLM-RoBERTa counts the tokens that are not <pad>, from the pad id plus 1.
+  if (architecture_of(config).positions == Architecture::Positions::after_padding_id) {
     const at::Tensor real =
         words.is_floating_point() ? at::ones_like(mask) : words != config.pad_token_id;
     counts = real.cumsum(1) * real + config.pad_token_id;
@@ -79,8 +81,8 @@ at::Tensor default_positions(const text::EncoderConfig& config, const at::Tensor
 CompleteInput complete_input(const text::EncoderInput& input, const text::EncoderConfig& config,
                              const at::Tensor& word_table) {
   const at::Tensor words = checked_words(input, word_table);
-  const at::Tensor mask =
-      checked_mask(input.attention_mask, words.sizes().slice(0, 2), words.device());
+  const at::Tensor host_mask = checked_mask(input.attention_mask, words.sizes().slice(0, 2));
+  const at::Tensor mask = host_mask.to(words.device());
   return {.words = words,
           .types = input.token_type_ids.defined()
                        ? ids_like_mask("token_type_ids", input.token_type_ids, mask)
@@ -88,7 +90,8 @@ CompleteInput complete_input(const text::EncoderInput& input, const text::Encode
           .positions = input.position_ids.defined()
                            ? ids_like_mask("position_ids", input.position_ids, mask)
                            : default_positions(config, words, mask),
-          .mask = mask};
+          .mask = mask,
+          .host_mask = host_mask};
 }
 
 }  // namespace thaw::detail

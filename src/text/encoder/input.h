@@ -12,6 +12,7 @@ struct CompleteInput {
   at::Tensor types;
   at::Tensor positions;
   at::Tensor mask;
+  at::Tensor host_mask;  // The same, on the CPU.
 };
 
 /// `word_table` gives the device and the dtype.

@@ -2,7 +2,7 @@
 
 #include <thaw/random/state.h>
 
-#include "text/encoder/functions.h"
+#include "ops/backend.h"
 
 namespace thaw::detail::encoder {
 
@@ -13,14 +13,18 @@ SelfAttentionImpl::SelfAttentionImpl(const text::EncoderConfig& config)
       value(register_module("value", Linear(config.hidden_size, config.hidden_size))),
       dropout(register_module("dropout", Dropout(config.attention_probs_dropout_prob))) {}
 
-at::Tensor SelfAttentionImpl::packed(const Packing& packing, const at::Tensor& x) {
+at::Tensor SelfAttentionImpl::packed(const PassPacking& packing, const at::Tensor& x) {
   const Projections projections{run_packed(query, packing, x), run_packed(key, packing, x),
                                 run_packed(value, packing, x), heads};
+  const auto attend = [&] {
+    return ops::attention(packing, projections.query, projections.key, projections.value,
+                          {.heads = heads, .dropout = dropout->probability()});
+  };
   const Pass& pass = packing.pass();
   const Interest interest =
       is_hooked(*dropout) ? dropout->thaw_hook_site().interest() : Interest::none;
   if (!pass.output_attentions && interest <= Interest::incidental) {
-    return attend(packing, projections, dropout->probability());
+    return attend();
   }
   // Looking changes no bit: the values are those of the fused kernel, with the same dropout.
   at::Tensor fused;
@@ -28,11 +32,11 @@ at::Tensor SelfAttentionImpl::packed(const Packing& packing, const at::Tensor& x
     const at::NoGradGuard no_grad;
     const auto before =
         dropout->probability() > 0 ? std::optional(RngState::capture()) : std::nullopt;
-    fused = attend(packing, projections, dropout->probability());
+    fused = attend();
     if (before) before->restore();
   }
-  const at::Tensor open =
-      attend_openly(packing, projections, [&](const at::Tensor& all, const at::Tensor& pairs) {
+  const at::Tensor open = attend_step_by_step(
+      packing, projections, [&](const at::Tensor& all, const at::Tensor& pairs) {
         const bool idle = dropout->probability() == 0 && interest == Interest::none;
         at::Tensor kept = idle ? all : dropout->forward(all, Pass{.mask = pairs});
         if (const auto output = pass.output.lock(); output && pass.output_attentions) {
@@ -40,7 +44,9 @@ at::Tensor SelfAttentionImpl::packed(const Packing& packing, const at::Tensor& x
         }
         return kept;
       });
-  return fused.defined() ? with_gradient_of(fused, open.to(fused.scalar_type())) : open;
+  if (!fused.defined()) return open;
+  const at::Tensor differentiable = open.to(fused.scalar_type());
+  return fused - (differentiable.detach() - differentiable);
 }
 
 OutputImpl::OutputImpl(const text::EncoderConfig& config, int64_t in)
@@ -48,7 +54,7 @@ OutputImpl::OutputImpl(const text::EncoderConfig& config, int64_t in)
       norm(register_module("LayerNorm", LayerNorm(config))),
       dropout(register_module("dropout", Dropout(config.hidden_dropout_prob))) {}
 
-at::Tensor OutputImpl::packed(const Packing& packing, const at::Tensor& x,
+at::Tensor OutputImpl::packed(const PassPacking& packing, const at::Tensor& x,
                               const at::Tensor& residual) {
   const at::Tensor update = run_packed(dropout, packing, run_packed(dense, packing, x));
   return run_packed(norm, packing, update + residual);
@@ -58,20 +64,20 @@ AttentionImpl::AttentionImpl(const text::EncoderConfig& config)
     : self(register_module("self", SelfAttention(config))),
       output(register_module("output", Output(config, config.hidden_size))) {}
 
-at::Tensor AttentionImpl::packed(const Packing& packing, const at::Tensor& x) {
+at::Tensor AttentionImpl::packed(const PassPacking& packing, const at::Tensor& x) {
   return run_packed(output, packing, run_packed(self, packing, x), x);
 }
 
 IntermediateImpl::IntermediateImpl(const text::EncoderConfig& config)
     : dense(register_module("dense", Linear(config.hidden_size, config.intermediate_size))) {
   if (config.hidden_act != "relu") {
-    gelu_form = config.hidden_act == "gelu" ? kernels::GeluForm::erf : kernels::GeluForm::tanh;
+    gelu_form = config.hidden_act == "gelu" ? ops::GeluForm::erf : ops::GeluForm::tanh;
   }
 }
 
-at::Tensor IntermediateImpl::packed(const Packing& packing, const at::Tensor& x) {
+at::Tensor IntermediateImpl::packed(const PassPacking& packing, const at::Tensor& x) {
   const at::Tensor y = run_packed(dense, packing, x);
-  return gelu_form ? gelu(y, *gelu_form) : y.relu();
+  return gelu_form ? ops::gelu(y, *gelu_form) : y.relu();
 }
 
 LayerImpl::LayerImpl(const text::EncoderConfig& config)
@@ -79,7 +85,7 @@ LayerImpl::LayerImpl(const text::EncoderConfig& config)
       intermediate(register_module("intermediate", Intermediate(config))),
       output(register_module("output", Output(config, config.intermediate_size))) {}
 
-at::Tensor LayerImpl::packed(const Packing& packing, const at::Tensor& x) {
+at::Tensor LayerImpl::packed(const PassPacking& packing, const at::Tensor& x) {
   const at::Tensor attended = run_packed(attention, packing, x);
   return run_packed(output, packing, run_packed(intermediate, packing, attended), attended);
 }

@@ -1,10 +1,11 @@
-// One transformer layer, in the modules of transformers' BertLayer. See packing.h for the two ways
+// One transformer layer, in the modules of transformers' BertLayer. See pass.h for the two ways
 // to call each.
 #pragma once
 
 #include <optional>
 
-#include "kernels/gelu.h"
+#include <thaw/ops/elementwise.h>
+
 #include "text/encoder/leaves.h"
 
 namespace thaw::detail::encoder {
@@ -12,7 +13,7 @@ namespace thaw::detail::encoder {
 struct SelfAttentionImpl : torch::nn::Module {
   explicit SelfAttentionImpl(const text::EncoderConfig& config);
   at::Tensor forward(const at::Tensor& x, const Pass& pass) { return run_padded(*this, pass, x); }
-  at::Tensor packed(const Packing& packing, const at::Tensor& x);
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& x);
 
   int64_t heads;
   Linear query, key, value;
@@ -26,7 +27,7 @@ struct OutputImpl : torch::nn::Module {
   at::Tensor forward(const at::Tensor& x, const at::Tensor& residual, const Pass& pass) {
     return run_padded(*this, pass, x, residual);
   }
-  at::Tensor packed(const Packing& packing, const at::Tensor& x, const at::Tensor& residual);
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& x, const at::Tensor& residual);
 
   Linear dense;
   LayerNorm norm;
@@ -37,7 +38,7 @@ THAW_MODULE(Output);
 struct AttentionImpl : torch::nn::Module {
   explicit AttentionImpl(const text::EncoderConfig& config);
   at::Tensor forward(const at::Tensor& x, const Pass& pass) { return run_padded(*this, pass, x); }
-  at::Tensor packed(const Packing& packing, const at::Tensor& x);
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& x);
 
   SelfAttention self;
   Output output;
@@ -47,9 +48,9 @@ THAW_MODULE(Attention);
 struct IntermediateImpl : torch::nn::Module {
   explicit IntermediateImpl(const text::EncoderConfig& config);
   at::Tensor forward(const at::Tensor& x, const Pass& pass) { return run_padded(*this, pass, x); }
-  at::Tensor packed(const Packing& packing, const at::Tensor& x);
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& x);
 
-  std::optional<kernels::GeluForm> gelu_form;  // ReLU if there is none.
+  std::optional<ops::GeluForm> gelu_form;  // ReLU if there is none.
   Linear dense;
 };
 THAW_MODULE(Intermediate);
@@ -57,7 +58,7 @@ THAW_MODULE(Intermediate);
 struct LayerImpl : torch::nn::Module {
   explicit LayerImpl(const text::EncoderConfig& config);
   at::Tensor forward(const at::Tensor& x, const Pass& pass) { return run_padded(*this, pass, x); }
-  at::Tensor packed(const Packing& packing, const at::Tensor& x);
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& x);
 
   Attention attention;
   Intermediate intermediate;

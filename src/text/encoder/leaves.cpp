@@ -4,9 +4,11 @@
 
 #include <ATen/ATen.h>
 
+#include <thaw/ops/elementwise.h>
+#include <thaw/ops/linear.h>
+
+#include "compat/fusion.h"
 #include "core/messages.h"
-#include "softmax/matmul.h"
-#include "text/encoder/functions.h"
 
 namespace thaw::detail::encoder {
 
@@ -17,21 +19,22 @@ LinearImpl::LinearImpl(int64_t in, int64_t out) : torch::nn::LinearImpl(1, 1) {
   bias.set_data(at::empty({out}));
 }
 
-at::Tensor LinearImpl::packed(const Packing& /*packing*/, const at::Tensor& x) {
-  // In eval mode a row's bits must not depend on its batch, so that they can be cached.
-  return linear(x, weight, bias, is_training() ? Route::fastest : Route::exact_rows);
+at::Tensor LinearImpl::packed(const PassPacking& /*packing*/, const at::Tensor& x) {
+  // A layer that trains is never cached, so it does not pay for exact rows.
+  const ops::ExactRowsScope rows(!is_training() && ops::ExactRowsScope::is_active());
+  return ops::linear(x, weight, bias);
 }
 
 LayerNormImpl::LayerNormImpl(const text::EncoderConfig& config)
     : torch::nn::LayerNormImpl(
           torch::nn::LayerNormOptions({config.hidden_size}).eps(config.layer_norm_eps)) {}
 
-at::Tensor LayerNormImpl::packed(const Packing& /*packing*/, const at::Tensor& x) {
+at::Tensor LayerNormImpl::packed(const PassPacking& /*packing*/, const at::Tensor& x) {
   return torch::nn::LayerNormImpl::forward(x);
 }
 
-at::Tensor DropoutImpl::packed(const Packing& /*packing*/, const at::Tensor& x) {
-  return dropout(x, probability());
+at::Tensor DropoutImpl::packed(const PassPacking& /*packing*/, const at::Tensor& x) {
+  return ops::dropout(x, probability());
 }
 
 EmbeddingImpl::EmbeddingImpl(std::string ids_name, int64_t rows, int64_t width,
@@ -41,7 +44,7 @@ EmbeddingImpl::EmbeddingImpl(std::string ids_name, int64_t rows, int64_t width,
                                    ._weight(at::empty({rows, width}))),
       ids_name_(std::move(ids_name)) {}
 
-at::Tensor EmbeddingImpl::packed(const Packing& /*packing*/, const at::Tensor& ids) {
+at::Tensor EmbeddingImpl::packed(const PassPacking& /*packing*/, const at::Tensor& ids) {
   const at::Tensor outside = (ids < 0) | (ids >= weight.size(0));
   if (outside.any().item<bool>()) {
     fail("text::Encoder", ids_name_, " holds ", ids.masked_select(outside)[0].item<int64_t>(),

@@ -1,4 +1,4 @@
-// The stock layers, taught to work on packed tokens (see packing.h). They derive from libtorch's,
+// The stock layers, taught to work on packed tokens (see pass.h). They derive from libtorch's,
 // so code that looks for a Linear or a LayerNorm finds them. Their weights start uninitialised.
 #pragma once
 
@@ -13,28 +13,28 @@
 #include <thaw/hooks/hookable.h>
 
 #include "text/encoder/look_up.h"
-#include "text/encoder/packing.h"
+#include "text/encoder/pass.h"
 
 namespace thaw::detail::encoder {
 
 struct LinearImpl : torch::nn::LinearImpl {
   LinearImpl(int64_t in, int64_t out);
   at::Tensor forward(const at::Tensor& x, const Pass& pass) { return run_padded(*this, pass, x); }
-  at::Tensor packed(const Packing& packing, const at::Tensor& x);
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& x);
 };
 THAW_MODULE(Linear);
 
 struct LayerNormImpl : torch::nn::LayerNormImpl {
   explicit LayerNormImpl(const text::EncoderConfig& config);
   at::Tensor forward(const at::Tensor& x, const Pass& pass) { return run_padded(*this, pass, x); }
-  at::Tensor packed(const Packing& packing, const at::Tensor& x);
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& x);
 };
 THAW_MODULE(LayerNorm);
 
 struct DropoutImpl : torch::nn::DropoutImpl {
   explicit DropoutImpl(double probability) : torch::nn::DropoutImpl(probability) {}
   at::Tensor forward(const at::Tensor& x, const Pass& pass) { return run_padded(*this, pass, x); }
-  at::Tensor packed(const Packing& packing, const at::Tensor& x);
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& x);
 
   /// 0 in eval mode.
   double probability() const { return is_training() ? options.p() : 0; }
@@ -48,7 +48,7 @@ struct EmbeddingImpl : torch::nn::EmbeddingImpl {
   at::Tensor forward(const at::Tensor& ids, const Pass& pass) {
     return run_padded(*this, pass, ids);
   }
-  at::Tensor packed(const Packing& packing, const at::Tensor& ids);
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& ids);
 
  private:
   std::string ids_name_;

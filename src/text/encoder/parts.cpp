@@ -6,6 +6,8 @@
 
 #include <thaw/core/tree.h>
 
+#include "text/encoder/architectures.h"
+
 namespace thaw::detail::encoder {
 
 EmbeddingsImpl::EmbeddingsImpl(const text::EncoderConfig& config)
@@ -14,16 +16,15 @@ EmbeddingsImpl::EmbeddingsImpl(const text::EncoderConfig& config)
           Embedding("input_ids", config.vocab_size, config.hidden_size, config.pad_token_id))),
       position_table(register_module(
           "position_embeddings",
-          Embedding(
-              "position_ids", config.max_position_embeddings, config.hidden_size,
-              config.model_type == "bert" ? std::nullopt : std::optional(config.pad_token_id)))),
+          Embedding("position_ids", config.max_position_embeddings, config.hidden_size,
+                    architecture_of(config).padding_position(config)))),
       type_table(
           register_module("token_type_embeddings",
                           Embedding("token_type_ids", config.type_vocab_size, config.hidden_size))),
       norm(register_module("LayerNorm", LayerNorm(config))),
       dropout(register_module("dropout", Dropout(config.hidden_dropout_prob))) {}
 
-at::Tensor EmbeddingsImpl::packed(const Packing& packing, const at::Tensor& words,
+at::Tensor EmbeddingsImpl::packed(const PassPacking& packing, const at::Tensor& words,
                                   const at::Tensor& types, const at::Tensor& positions) {
   at::Tensor sum = words.is_floating_point() ? words : run_packed(word_table, packing, words);
   sum = sum + run_packed(type_table, packing, types);
@@ -38,9 +39,9 @@ LayersImpl::LayersImpl(const text::EncoderConfig& config) {
 }
 
 at::Tensor LayersImpl::forward(const at::Tensor& x, const Pass& pass) {
-  const Packing packing(pass);
+  const PassPacking packing(pass);
   const auto output = pass.output_hidden_states ? pass.output.lock() : nullptr;
-  const Pass for_layer = pass.output_attentions ? pass : Pass{pass.mask};
+  const Pass for_layer = pass.output_attentions ? pass : pass.mask_only();
   // The tokens change form only between a layer that is watched and one that is not.
   at::Tensor hidden = x;
   bool padded = true;
@@ -58,8 +59,10 @@ PoolerImpl::PoolerImpl(const text::EncoderConfig& config)
     : dense(register_module("dense", Linear(config.hidden_size, config.hidden_size))) {}
 
 at::Tensor PoolerImpl::forward(const at::Tensor& x, const Pass& pass) {
-  const Packing firsts({.mask = pass.mask.logical_and(pass.mask.cumsum(1) == 1)});
-  const Packing rows({.mask = pass.mask.any(1)});
+  const at::Tensor mask = pass.host.values_of(pass.mask).cpu();
+  const ops::Packing firsts(mask.logical_and(mask.cumsum(1) == 1), x.device());
+  const at::Tensor has_token = mask.any(1), on_device = has_token.to(x.device());
+  const PassPacking rows({.mask = on_device, .host = {has_token, on_device}});
   return rows.unpack(run_packed(dense, rows, firsts.pack(x)).tanh());
 }
 

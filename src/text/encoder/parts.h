@@ -15,7 +15,7 @@ struct EmbeddingsImpl : torch::nn::Module {
                      const Pass& pass) {
     return run_padded(*this, pass, words, types, positions);
   }
-  at::Tensor packed(const Packing& packing, const at::Tensor& words, const at::Tensor& types,
+  at::Tensor packed(const PassPacking& packing, const at::Tensor& words, const at::Tensor& types,
                     const at::Tensor& positions);
 
   Embedding word_table, position_table, type_table;

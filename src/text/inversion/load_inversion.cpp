@@ -110,14 +110,12 @@ std::vector<std::string> install(std::string_view caller,
   const at::Tensor order = at::arange(std::max(end, table.rows()), at::kLong);
   const auto edit = table.prepare(order.clamp_max(table.rows()), first - missing, at::cat(values));
   at::Tensor displaced = old.slice(0, first, end).cpu().clone();
-  if (const at::Tensor& earlier = VocabularyAccess::displaced_rows(tokenizer);
-      earlier.defined() && earlier.size(1) == table.width()) {
+  if (const at::Tensor earlier = table.displaced_rows(); earlier.size(0) > 0) {
     displaced = at::cat({earlier, displaced});
   }
 
   add_or_roll_back(caller, tokens, tokenizer);
-  table.commit(edit);
-  VocabularyAccess::displaced_rows(tokenizer) = displaced;
+  table.commit(edit, displaced);
   for (const TokenEmbedding& embedding : embeddings) {
     VocabularyAccess::placeholders(tokenizer)[embedding.token] = embedding.vectors.size(0);
   }

@@ -9,12 +9,19 @@
 
 #include <thaw/core/tree.h>
 
+#include "compat/graph.h"
+#include "compat/tensor.h"
+#include "compat/tensor_note.h"
+#include "core/layer_kind.h"
 #include "core/messages.h"
 #include "core/paths.h"
-#include "text/inversion/accumulator.h"
 
 namespace thaw::detail {
 namespace {
+
+struct DisplacedRows {
+  at::Tensor rows;
+};
 
 bool is_same_memory(const at::Tensor& a, const at::Tensor& b) {
   return a.is_same(b) || (a.has_storage() && b.has_storage() && a.is_alias_of(b) &&
@@ -53,9 +60,7 @@ std::string find_table(std::string_view caller, const ModuleRef& encoder,
   });
   if (names.empty()) {
     names = tables_where(parameters, [&](std::string_view name) {
-      const ModuleRef module = get_submodule(encoder, name);
-      return module.type_name() == "Embedding" ||
-             dynamic_cast<torch::nn::EmbeddingImpl*>(module.eager()) != nullptr;
+      return is_embedding(get_submodule(encoder, name));
     });
   }
   if (names.empty()) {
@@ -80,9 +85,9 @@ void replace_data(at::Tensor tensor, const at::Tensor& data) {
   tensor.set_data(data);
   if (tensor.is_inference()) return;
   tensor.mutable_grad().reset();
-  torch::autograd::impl::bump_version(tensor);
+  count_change(tensor);
   // An old graph may keep the accumulator alive, and it expects gradients of the old shape.
-  set_accumulator(tensor, {});
+  send_gradients(tensor, {});
 }
 
 }  // namespace
@@ -116,7 +121,13 @@ EmbeddingTable::Edit EmbeddingTable::prepare(const at::Tensor& order, int64_t fi
   return edit;
 }
 
-void EmbeddingTable::commit(const Edit& edit) const {
+at::Tensor EmbeddingTable::displaced_rows() const {
+  const auto* note = note_on<DisplacedRows>(weight());
+  return note != nullptr && note->rows.size(1) == width() ? note->rows : at::empty({0, width()});
+}
+
+void EmbeddingTable::commit(const Edit& edit, const at::Tensor& displaced_rows) const {
+  set_note(weight(), DisplacedRows{displaced_rows});
   for (const at::Tensor& weight : weights_) replace_data(weight, edit.weight);
   for (size_t i = 0; i < biases_.size(); ++i) replace_data(biases_[i], edit.biases[i]);
   // clone() and pretty_print() go by the options.

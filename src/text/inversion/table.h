@@ -22,6 +22,9 @@ class EmbeddingTable {
   /// The modules that have it as their weight: its own, and a tied head.
   const std::vector<ModuleRef>& owners() const { return owners_; }
 
+  /// What the spare rows held that placeholders have taken. The table keeps it, for unloading.
+  at::Tensor displaced_rows() const;
+
   /// New contents, made before anything changes.
   struct Edit {
     at::Tensor weight;
@@ -31,7 +34,7 @@ class EmbeddingTable {
   /// then overwritten with `values`.
   Edit prepare(const at::Tensor& order, int64_t first, const at::Tensor& values) const;
   /// Every holder of the table sees the result. A gradient that it had is dropped.
-  void commit(const Edit& edit) const;
+  void commit(const Edit& edit, const at::Tensor& displaced_rows) const;
 
  private:
   std::vector<at::Tensor> weights_;  // The table under each of its names.

@@ -17,9 +17,9 @@
 #include <thaw/text/textual_inversion.h>
 #include <thaw/train/state_ref.h>
 
+#include "compat/graph.h"
+#include "compat/op_watcher.h"
 #include "core/messages.h"
-#include "core/op_watcher.h"
-#include "text/inversion/accumulator.h"
 #include "text/inversion/placeholders.h"
 
 namespace thaw::detail {
@@ -52,7 +52,7 @@ std::string parameter_name(std::string_view token) {
 }  // namespace
 
 void check_not_training(std::string_view caller, const EmbeddingTable& table) {
-  if (GradientLoan::covers(table.weight())) {
+  if (GradientRedirect::of(table.weight()) != nullptr) {
     fail(caller, "a TrainableTokens is using this table. Destroy it first, and unregister its ",
          "module() if a model holds it.");
   }
@@ -70,7 +70,7 @@ class TrainableTokens::Route : public torch::nn::Module {
     for (const auto& rows : selected) {
       register_parameter(detail::parameter_name(rows.token), view_of(rows));
     }
-    loan_.emplace(table_, parameters());
+    redirect_.emplace(table_, parameters());
     connect();
 
     // Spares each backward a gradient of the table's size.
@@ -89,7 +89,7 @@ class TrainableTokens::Route : public torch::nn::Module {
     for (const auto& weak : made_sparse_) {
       if (const auto embedding = weak.lock()) embedding->options.sparse(false);
     }
-    detail::set_accumulator(table_, {});
+    detail::send_gradients(table_, {});
   }
 
   Route(const Route&) = delete;
@@ -105,7 +105,7 @@ class TrainableTokens::Route : public torch::nn::Module {
   void repair() {
     if (std::exchange(is_repairing_, true)) return;
     const auto done = c10::make_scope_exit([&] { is_repairing_ = false; });
-    loan_->renew();
+    redirect_->renew();
     const auto rows = parameters();
     if (!table_.is_alias_of(rows.front())) {
       for (size_t i = 0; i < rows.size(); ++i) {
@@ -113,7 +113,7 @@ class TrainableTokens::Route : public torch::nn::Module {
         at::Tensor& gradient = rows[i].mutable_grad();
         if (gradient.defined()) gradient = gradient.to(table_.device(), table_.scalar_type());
       }
-    } else if (torch::autograd::impl::try_get_grad_accumulator(table_) == node_) {
+    } else if (detail::sends_gradients(table_, picked_)) {
       return;
     }
     connect();
@@ -132,22 +132,21 @@ class TrainableTokens::Route : public torch::nn::Module {
     for (const auto& [_, first, count] : selected_) {
       ids.push_back(at::arange(first, first + count, table_.options().dtype(at::kLong)));
     }
-    node_ = detail::PickTrainedRows::apply(at::cat(parameters()), at::cat(ids), table_.size(0))
-                .grad_fn();
-    detail::set_accumulator(table_, node_);
+    picked_ = detail::PickTrainedRows::apply(at::cat(parameters()), at::cat(ids), table_.size(0));
+    detail::send_gradients(table_, picked_);
   }
 
   void before(const detail::Operation& operation) {
     const auto is_table = [&](const c10::IValue& input) {
       return input.isTensor() && input.toTensor().is_same(table_);
     };
-    if (loan_ && node_ && std::ranges::any_of(operation.inputs, is_table)) repair();
+    if (redirect_ && picked_.defined() && std::ranges::any_of(operation.inputs, is_table)) repair();
   }
 
   at::Tensor table_;
   std::vector<detail::PlaceholderRows> selected_;
-  std::optional<detail::GradientLoan> loan_;
-  detail::AutogradNode node_;
+  std::optional<detail::GradientRedirect> redirect_;
+  at::Tensor picked_;
   std::vector<std::weak_ptr<torch::nn::EmbeddingImpl>> made_sparse_;
   bool is_repairing_ = false;
   detail::OpWatcher watcher_{std::bind_front(&Route::before, this)};

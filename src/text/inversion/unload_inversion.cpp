@@ -1,7 +1,6 @@
 // Taking placeholders out of a tokenizer and a table again.
 #include <algorithm>
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
 
 #include <thaw/text/textual_inversion.h>
@@ -32,10 +31,7 @@ void unload_textual_inversion(Vocabulary& tokenizer, const ModuleRef& encoder,
   std::vector<int64_t> freed;
   for (int64_t row = 0; row < table.rows(); ++row) (goes[row] ? freed : order).push_back(row);
 
-  at::Tensor displaced = VocabularyAccess::displaced_rows(tokenizer);
-  if (!displaced.defined() || displaced.size(1) != table.width()) {
-    displaced = at::empty({0, table.width()});
-  }
+  const at::Tensor displaced = table.displaced_rows();
   int64_t staying = -std::ssize(freed);
   for (const auto& placeholder : tokenizer.placeholders()) staying += placeholder.second;
   const int64_t restored = std::clamp<int64_t>(displaced.size(0) - staying, 0, std::ssize(freed));
@@ -55,8 +51,7 @@ void unload_textual_inversion(Vocabulary& tokenizer, const ModuleRef& encoder,
   }
   for (const auto& placeholder : selected) remaining.erase(placeholder.token);
   placeholders = std::move(remaining);
-  VocabularyAccess::displaced_rows(tokenizer) = displaced.slice(0, 0, kept);
-  table.commit(edit);
+  table.commit(edit, displaced.slice(0, 0, kept));
 }
 
 }  // namespace thaw::text

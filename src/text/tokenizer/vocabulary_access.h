@@ -9,9 +9,6 @@ struct VocabularyAccess {
   static text::Vocabulary::Placeholders& placeholders(text::Vocabulary& vocabulary) {
     return vocabulary.placeholders_;
   }
-  static at::Tensor& displaced_rows(text::Vocabulary& vocabulary) {
-    return vocabulary.displaced_rows_;
-  }
 };
 
 /// The entry of tokenizer_config.json that holds the placeholders. transformers passes it along.

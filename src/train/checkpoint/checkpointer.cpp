@@ -1,12 +1,12 @@
 #include <ranges>
 
 #include <ATen/Parallel.h>
+#include <dlfcn.h>
 
 #include <thaw/train/checkpoint.h>
 
 #include "core/borrowed.h"
 #include "core/files.h"
-#include "train/checkpoint/other_ranks.h"
 #include "train/checkpoint/parts.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/together.h"
@@ -57,6 +57,16 @@ std::optional<StoredCheckpoint> latest_whole(std::string_view caller, const fs::
   return std::nullopt;
 }
 
+/// Processes that were launched together, and do not use MPI, have a run each.
+bool is_one_of_several_ranks() {
+  const auto mpi_says = [](const char* question) {
+    int answer = 0;
+    const auto ask = reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, question));
+    return ask != nullptr && ask(&answer) == 0 && answer != 0;
+  };
+  return launched_processes() > 1 && mpi_says("MPI_Initialized") && !mpi_says("MPI_Finalized");
+}
+
 detail::Borrowed list_borrowed(const CheckpointOptions& options) {
   detail::Borrowed borrowed;
   borrowed.add("the optimizer", options.optimizer);
@@ -78,18 +88,16 @@ struct Checkpointer::Run {
   const Ranks& ranks(std::string_view caller) const {
     static const OneProcess alone;
     borrowed.check(caller);
-    if (options.ranks == nullptr && detail::has_other_ranks()) {
-      fail(caller,
-           "this process is one of several ranks, and the Checkpointer was not given them. ",
-           "Give it {.ranks = &world} and call it on every rank, or a thaw::OneProcess if this "
-           "rank ",
-           "has a run of its own.");
+    if (options.ranks == nullptr && is_one_of_several_ranks()) {
+      fail(caller, "this process is one of several ranks, and the Checkpointer was not given ",
+           "them. Give it {.ranks = &world} and call it on every rank, or a thaw::OneProcess if ",
+           "this rank has a run of its own.");
     }
     return options.ranks ? *options.ranks : alone;
   }
 
   detail::Retention retention(std::string_view caller) const {
-    return {caller, folder, model, options, *lineage};
+    return {caller, folder, model, options, *own_checkpoints};
   }
 
   fs::path publish(std::string_view caller, const Progress& progress,
@@ -115,7 +123,7 @@ struct Checkpointer::Run {
     const auto entry =
         detail::publish_checkpoint(caller, folder, progress.step, [&](const auto& draft) {
           detail::write_checkpoint(caller, draft, manifest, states);
-          lineage->add(draft, options.settings);
+          own_checkpoints->add(draft, options.settings);
         });
     retention(caller).prune(entry);
     return entry.path;
@@ -142,7 +150,7 @@ struct Checkpointer::Run {
       if (std::error_code ignored;
           fs::equivalent(path / "..", folder, ignored) || path.parent_path() == folder) {
         retention(caller).adopt();
-        lineage->note_resume();
+        own_checkpoints->note_resume();
       }
     });
     return progress;
@@ -156,19 +164,20 @@ struct Checkpointer::Run {
   CheckpointOptions options;
   fs::path folder = fs::absolute(given);
   std::vector<detail::RunPart> parts = detail::list_parts(model, options);
-  std::shared_ptr<detail::Lineage> lineage = detail::Lineage::of(model);
+  std::shared_ptr<detail::RunCheckpoints> own_checkpoints = detail::RunCheckpoints::of(model);
   std::shared_ptr<detail::CheckpointFolder> held;
   detail::Borrowed borrowed = list_borrowed(options);
 };
 
-Checkpointer::Checkpointer(const fs::path& folder, ModuleRef model, CheckpointOptions options) {
+Checkpointer::Checkpointer(const fs::path& folder, const StoredModuleRef& model,
+                           CheckpointOptions options) {
   constexpr auto caller = "Checkpointer";
   if (folder.empty()) fail(caller, "the folder's path is empty.");
   if (options.keep < 1) fail(caller, "keep is ", options.keep, "; it must be at least 1.");
   if (options.best && (options.best->metric.empty() || options.best->keep < 1)) {
     fail(caller, "`best` needs the name of a metric, and a keep of at least 1.");
   }
-  run_ = std::make_shared<Run>(Run{folder, std::move(model), std::move(options)});
+  run_ = std::make_shared<Run>(Run{folder, model, std::move(options)});
 }
 
 fs::path Checkpointer::save(const Progress& progress) const {

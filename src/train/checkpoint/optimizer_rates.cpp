@@ -4,9 +4,10 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/identity.h"
 #include "core/json.h"
 #include "core/messages.h"
-#include "train/rate_history.h"
+#include "train/optim/rate_history.h"
 
 namespace thaw::detail {
 namespace {
@@ -18,12 +19,11 @@ using FullRates = std::map<GroupNames, std::pair<double, double>>;
 std::vector<GroupNames> names_of_groups(const torch::optim::Optimizer& optimizer,
                                         const StateDict& parameters) {
   std::unordered_map<const void*, std::string> names;
-  for (const auto& [name, parameter] : parameters) names[parameter.unsafeGetTensorImpl()] = name;
+  for (const auto& [name, parameter] : parameters) names[identity_of(parameter)] = name;
   std::vector<GroupNames> groups;
   for (const auto& group : optimizer.param_groups()) {
     GroupNames& members = groups.emplace_back();
-    for (const auto& tensor : group.params())
-      members.insert(names.at(tensor.unsafeGetTensorImpl()));
+    for (const auto& tensor : group.params()) members.insert(names.at(identity_of(tensor)));
   }
   return groups;
 }

@@ -6,10 +6,10 @@
 #include <c10/util/Type.h>
 #include <torch/optim.h>
 
+#include "core/identity.h"
 #include "core/messages.h"
-#include "core/view_identity.h"
-#include "train/adamw_state.h"
 #include "train/checkpoint/optimizer_rates.h"
+#include "train/optim/adamw_state.h"
 
 namespace thaw::detail {
 namespace {
@@ -99,13 +99,13 @@ class GroupOptions {
   explicit GroupOptions(const optim::Optimizer& optimizer) : defaults_(&optimizer.defaults()) {
     for (const auto& group : optimizer.param_groups()) {
       for (const auto& parameter : group.params()) {
-        options_[parameter.unsafeGetTensorImpl()] = &group.options();
+        options_[identity_of(parameter)] = &group.options();
       }
     }
   }
 
   const optim::OptimizerOptions& of(const at::Tensor& parameter) const {
-    const auto found = options_.find(parameter.unsafeGetTensorImpl());
+    const auto found = options_.find(identity_of(parameter));
     return found == options_.end() ? *defaults_ : *found->second;
   }
 
@@ -171,11 +171,11 @@ StateDict OptimizerState::named_parameters() const {
   }
   // One that is the tensor itself has the first claim to a name. A view only stands for it.
   std::unordered_map<const void*, std::string> own_names;
-  for (const auto& [name, tensor] : tensors) own_names.emplace(tensor.unsafeGetTensorImpl(), name);
+  for (const auto& [name, tensor] : tensors) own_names.emplace(identity_of(tensor), name);
   for (const auto& group : optimizer_->param_groups()) {
     for (const auto& parameter : group.params()) {
-      if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
-      const auto own = own_names.find(parameter.unsafeGetTensorImpl());
+      if (!seen.insert(identity_of(parameter)).second) continue;
+      const auto own = own_names.find(identity_of(parameter));
       const auto view = names.find(ViewIdentity(parameter));
       const auto name = own != own_names.end() ? own->second
                         : view != names.end()  ? view->second
@@ -191,7 +191,7 @@ StateDict OptimizerState::named_parameters() const {
   }
   // Its state is there for a parameter that joins a group only later.
   for (const auto& [name, tensor] : tensors) {
-    if (!named.contains(name) && seen.insert(tensor.unsafeGetTensorImpl()).second) {
+    if (!named.contains(name) && seen.insert(identity_of(tensor)).second) {
       named.insert(name, tensor);
     }
   }
@@ -205,7 +205,7 @@ StateDict OptimizerState::state_dict() const {
   saved.metadata() = {{optimizer_kind_key, std::string(kind.name)},
                       {rates_key, describe_rates(*optimizer_, parameters)}};
   for (const auto& [name, parameter] : parameters) {
-    const auto state = optimizer_->state().find(parameter.unsafeGetTensorImpl());
+    const auto state = optimizer_->state().find(identity_of(parameter));
     if (state == optimizer_->state().end()) continue;
     const auto fields = kind.fields(*state->second, optimizer_->defaults());
     if (fields.step) saved.insert(name + "/step", at::scalar_tensor(*fields.step, at::kLong));
@@ -235,7 +235,7 @@ Stateful::Commit OptimizerState::prepare_load(const StateDict& saved) {
   const auto states = std::make_shared<std::remove_cvref_t<decltype(optimizer_->state())>>();
   for (const auto& [name, parameter] : parameters) {
     if (has_state.erase(name) == 0) continue;
-    auto& state = (*states)[parameter.unsafeGetTensorImpl()] = kind.new_state();
+    auto& state = (*states)[identity_of(parameter)] = kind.new_state();
     read_fields(saved, name, parameter, kind.fields(*state, options.of(parameter)));
     const auto* wide = saved.find(name + wide_weights_suffix);
     if (wide != nullptr && wide->sizes() == parameter.sizes()) {

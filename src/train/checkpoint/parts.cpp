@@ -6,6 +6,7 @@
 #include <thaw/core/tree.h>
 
 #include "core/files.h"
+#include "core/identity.h"
 #include "formats/parsers.h"
 #include "formats/safetensors_writer.h"
 #include "formats/sparse.h"
@@ -31,10 +32,10 @@ std::string checked_part_name(const std::string& kind, const std::string& name) 
 
 bool has_all_parameters(const StateDict& tensors, const torch::optim::Optimizer& optimizer) {
   std::unordered_set<const void*> known;
-  for (const auto& [_, tensor] : tensors) known.insert(tensor.unsafeGetTensorImpl());
+  for (const auto& [_, tensor] : tensors) known.insert(identity_of(tensor));
   return std::ranges::all_of(optimizer.param_groups(), [&](const auto& group) {
     return std::ranges::all_of(group.params(), [&](const at::Tensor& parameter) {
-      return known.contains(parameter.unsafeGetTensorImpl());
+      return known.contains(identity_of(parameter));
     });
   });
 }

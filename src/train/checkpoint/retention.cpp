@@ -63,9 +63,10 @@ void warn_on_failure(c10::function_ref<void()> work) try { work(); } catch (cons
 
 void Retention::adopt() const {
   for (const auto& entry : find_checkpoints(caller, folder)) {
-    if (lineage.has(entry.path, options.settings)) continue;
+    if (own_checkpoints.has(entry.path, options.settings)) continue;
     try {
-      if (!find_run_difference(*this, entry.path)) lineage.add(entry.path, options.settings);
+      if (!find_run_difference(*this, entry.path))
+        own_checkpoints.add(entry.path, options.settings);
     } catch (const Error& error) {  // Then it is not known to be this run's.
       log(LogLevel::debug, error.what());
     }
@@ -74,8 +75,9 @@ void Retention::adopt() const {
 
 void Retention::check_may_save(int64_t step) const {
   const auto entries = find_checkpoints(caller, folder);
-  const bool has_own = std::ranges::any_of(
-      entries, [&](const auto& entry) { return lineage.has(entry.path, options.settings); });
+  const bool has_own = std::ranges::any_of(entries, [&](const auto& entry) {
+    return own_checkpoints.has(entry.path, options.settings);
+  });
   for (const auto& entry : std::views::reverse(entries)) {
     if ((has_own && entry.step <= step) || !verified(caller, entry)) continue;
     const auto difference = has_own ? std::nullopt : find_run_difference(*this, entry.path);
@@ -89,7 +91,7 @@ void Retention::check_may_save(int64_t step) const {
            options.best ? "" : " To keep the best checkpoint beside the latest, set `best`.");
     }
     // A resumed run may have had a second folder. It adds to that one, and removes nothing there.
-    if (lineage.has_resumed()) return;
+    if (own_checkpoints.has_resumed()) return;
     fail(caller, folder, " holds the checkpoints of an earlier run. Continue it with resume(), ",
          "save into another folder, or start afresh with remove_checkpoints().");
   }
@@ -101,7 +103,7 @@ void Retention::prune(const CheckpointEntry& newest) const {
     for (const auto& entry : find_checkpoints(caller, folder)) {
       if (entry > newest) {  // check_may_save has found it damaged.
         warn_on_failure([&] { set_aside(caller, entry.path); });
-      } else if (lineage.has(entry.path, options.settings)) {
+      } else if (own_checkpoints.has(entry.path, options.settings)) {
         own.push_back(entry);
       }
     }
@@ -144,7 +146,7 @@ void Retention::prune(const CheckpointEntry& newest) const {
   for (const auto& each : whole) {
     const fs::path& path = each.entry.path;
     if (kept.contains(path)) continue;
-    lineage.remove(path);
+    own_checkpoints.remove(path);
     warn_on_failure([&] { remove_checkpoint(caller, path); });
   }
 }

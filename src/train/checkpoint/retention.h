@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "train/checkpoint/folder.h"
-#include "train/checkpoint/lineage.h"
+#include "train/checkpoint/run_checkpoints.h"
 
 namespace thaw::detail {
 
@@ -14,7 +14,7 @@ struct Retention {
   const std::filesystem::path& folder;
   const ModuleRef& model;
   const CheckpointOptions& options;
-  Lineage& lineage;
+  RunCheckpoints& own_checkpoints;
 
   /// After a load from the folder: its checkpoints of this model and these settings are the run's.
   void adopt() const;

@@ -1,0 +1,40 @@
+// What the operations share, and what the encoder needs of them beyond their public form.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include <thaw/ops/attention.h>
+
+#include "compat/fusion.h"
+#include "kernels/dropout.h"
+
+namespace thaw::detail {
+
+/// thaw's kernels serve the CPU, up to float32.
+inline bool takes_kernels(const at::Tensor& tensor) {
+  return tensor.is_cpu() && tensor.is_floating_point() && tensor.scalar_type() != at::kDouble &&
+         can_fuse({tensor});
+}
+
+void check_probability(std::string_view caller, double probability);
+/// Takes one number from the CPU's default generator, unless `probability` is 0.
+kernels::DropoutMask draw_dropout_mask(double probability);
+/// For a tensor that takes_kernels.
+at::Tensor apply_dropout_mask(const at::Tensor& x, const kernels::DropoutMask& mask);
+
+/// Each is [tokens, heads · head width], as is the result of attention.
+struct Projections {
+  at::Tensor query, key, value;
+  int64_t heads = 1;
+};
+
+/// Is given the probabilities [batch, heads, query, key] and the mask of the real pairs among them,
+/// and returns the probabilities to use.
+using ProbabilityEdit = std::function<at::Tensor(const at::Tensor&, const at::Tensor& pairs)>;
+
+/// ops::attention, step by step. Dropout on the real pairs, packed, drops the ones that it would.
+THAW_API at::Tensor attend_step_by_step(const ops::Packing& packing, const Projections& projections,
+                                        const ProbabilityEdit& edit);
+
+}  // namespace thaw::detail

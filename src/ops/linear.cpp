@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <ATen/ATen.h>
+#include <ATen/Dispatch.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <thaw/ops/linear.h>
+
+#include "compat/autocast.h"
+#include "compat/fusion.h"
+#include "ops/products.h"
+
+namespace thaw::detail {
+namespace {
+
+thread_local bool wants_exact_rows = false;
+
+// The rows of `dy` that are not all zeros, or nothing if more than half are such.
+std::optional<at::Tensor> few_live_rows(const at::Tensor& dy) {
+  if (!dy.is_contiguous()) return std::nullopt;
+  const int64_t rows = dy.size(0), width = dy.size(1);
+  std::vector<int64_t> live;
+  const auto few = [&] { return 2 * std::ssize(live) <= rows; };
+  AT_DISPATCH_FLOATING_TYPES_AND2(at::kBFloat16, at::kHalf, dy.scalar_type(), "linear", [&] {
+    const auto* values = dy.data_ptr<scalar_t>();
+    for (int64_t row = 0; row < rows && few(); ++row, values += width) {
+      if (std::any_of(values, values + width, [](scalar_t v) { return v != 0; }))
+        live.push_back(row);
+    }
+  });
+  return few() ? std::optional(at::tensor(live)) : std::nullopt;
+}
+
+struct LinearFunction : torch::autograd::Function<LinearFunction> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x,
+                            const at::Tensor& weight, const std::optional<at::Tensor>& bias,
+                            Route route) {
+    context->save_for_backward(
+        {weight.requires_grad() ? x : at::Tensor(), x.requires_grad() ? weight : at::Tensor()});
+    context->saved_data["has_bias"] = bias.has_value();
+    return linear_output(x, weight, bias.value_or(at::Tensor()), route);
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& gradients) {
+    const auto saved = context->get_saved_variables();
+    const at::Tensor &x = saved[0], &weight = saved[1];
+    const bool differentiable = at::GradMode::is_enabled() || !can_fuse({gradients[0]});
+    const auto live = differentiable ? std::nullopt : few_live_rows(gradients[0]);
+    const auto live_part = [&](const at::Tensor& all) {
+      return live ? all.index_select(0, *live) : all;
+    };
+    const at::Tensor dy = live_part(gradients[0]);
+
+    torch::autograd::variable_list result(4);
+    if (context->needs_input_grad(0)) {
+      const at::Tensor dx = differentiable ? dy.mm(weight) : linear_input_gradient(dy, weight);
+      result[0] =
+          live ? dx.new_zeros({gradients[0].size(0), dx.size(1)}).index_copy_(0, *live, dx) : dx;
+    }
+    if (context->needs_input_grad(1)) {
+      result[1] = differentiable ? dy.t().mm(x) : linear_weight_gradient(dy, live_part(x));
+    }
+    if (context->saved_data["has_bias"].toBool() && context->needs_input_grad(2)) {
+      result[2] = dy.sum(0);
+    }
+    return result;
+  }
+};
+
+at::Tensor autocast_operand(const at::Tensor& tensor) {
+  const auto dtype = autocast_dtype(at::kCPU);
+  const bool casts = dtype && tensor.defined() && tensor.is_floating_point() &&
+                     tensor.scalar_type() != at::kDouble;
+  return casts ? tensor.to(*dtype) : tensor;
+}
+
+}  // namespace
+}  // namespace thaw::detail
+
+namespace thaw::ops {
+
+ExactRowsScope::ExactRowsScope(bool enabled)
+    : previous_(std::exchange(detail::wants_exact_rows, enabled)) {}
+ExactRowsScope::~ExactRowsScope() { detail::wants_exact_rows = previous_; }
+bool ExactRowsScope::is_active() { return detail::wants_exact_rows; }
+
+at::Tensor plain::linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  return at::linear(x, weight, bias);
+}
+
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  if (!x.is_cpu() || x.numel() == 0 || !detail::can_fuse({x, weight, bias})) {
+    return plain::linear(x, weight, bias);
+  }
+  const at::Tensor input = detail::autocast_operand(x);
+  const at::Tensor matrix = detail::autocast_operand(weight);
+  const at::Tensor offset = detail::autocast_operand(bias);
+
+  // The plain form also takes operands that do not fit together, and says what is wrong with them.
+  const auto is_like_input = [&](const at::Tensor& other, int64_t dims) {
+    return other.is_cpu() && other.dtype() == input.dtype() && other.dim() == dims;
+  };
+  if (!input.is_floating_point() || input.dim() == 0 || !is_like_input(matrix, 2) ||
+      input.size(-1) != matrix.size(1) ||
+      (offset.defined() && (!is_like_input(offset, 1) || offset.size(0) != matrix.size(0)))) {
+    return plain::linear(input, matrix, offset);
+  }
+  at::Tensor y = detail::LinearFunction::apply(
+      input.dim() == 2 ? input : input.reshape({-1, input.size(-1)}), matrix,
+      offset.defined() ? std::optional(offset) : std::nullopt,
+      ExactRowsScope::is_active() ? detail::Route::exact_rows : detail::Route::fastest);
+  if (input.dim() == 2) return y;
+  std::vector<int64_t> shape = input.sizes().vec();
+  shape.back() = matrix.size(0);
+  return y.view(shape);
+}
+
+}  // namespace thaw::ops

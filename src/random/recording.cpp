@@ -1,0 +1,80 @@
+#include "random/recording.h"
+
+#include <algorithm>
+
+#include <c10/util/ScopeExit.h>
+
+#include "compat/op_watcher.h"
+
+namespace thaw::detail {
+namespace {
+
+thread_local std::vector<RngRecording*> open_recordings;
+
+}  // namespace
+
+RngRecording RngRecording::record(c10::function_ref<void()> code) {
+  RngRecording recording;
+  recording.add(RngStream::current());
+  {
+    open_recordings.push_back(&recording);
+    const auto stop = c10::make_scope_exit([] { open_recordings.pop_back(); });
+    const OpWatcher watcher([&](const Operation& operation) {
+      for (const auto& input : operation.inputs) {
+        if (input.isGenerator()) recording.add(input.toGenerator());
+      }
+    });
+    code();
+  }
+  recording.has_drawn_ =
+      !std::ranges::equal(recording.given_states_, get_states(recording.given_), same_state) ||
+      !std::ranges::all_of(recording.entries_, [](const Entry& entry) {
+        return std::ranges::equal(entry.states, entry.stream->state(), same_state);
+      });
+  return recording;
+}
+
+void RngRecording::replay(c10::function_ref<void()> code) const {
+  if (!has_drawn_) return code();
+  RngRecording present;
+  // On a GPU this is autograd's thread, and the one that waits for it may have a fork open.
+  RngStream::enter(&present, entries_.front().stream, /*exclusive=*/false);
+  const auto put_back = c10::make_scope_exit([&] {
+    present.rewind();
+    RngStream::leave(&present);
+  });
+  for (const auto& entry : entries_) present.add(entry.stream);
+  for (const auto& generator : given_) present.add(generator);
+  rewind();
+  code();
+}
+
+void RngRecording::note_use(const std::shared_ptr<RngStream>& stream) {
+  for (auto* recording : open_recordings) recording->add(stream);
+}
+
+void RngRecording::add(const std::shared_ptr<RngStream>& stream) {
+  if (std::ranges::find(entries_, stream, &Entry::stream) == entries_.end()) {
+    entries_.push_back({stream, stream->state()});
+  }
+}
+
+void RngRecording::add(const at::Generator& generator) {
+  const auto is_among = [&](const Generators& known) {
+    return std::ranges::find(known, generator) != known.end();
+  };
+  if (!generator.defined() || is_among(default_generators()) || is_among(given_) ||
+      std::ranges::any_of(entries_,
+                          [&](const Entry& entry) { return is_among(entry.stream->own()); })) {
+    return;
+  }
+  given_.push_back(generator);
+  given_states_.push_back(get_states({generator}).front());
+}
+
+void RngRecording::rewind() const {
+  for (const auto& [stream, states] : entries_) stream->restart(stream->seed(), states);
+  set_states(given_, given_states_);
+}
+
+}  // namespace thaw::detail

@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <unordered_map>
+
+#include <torch/optim/lbfgs.h>
+
+#include <thaw/train/lr_schedule.h>
+
+#include "core/identity.h"
+#include "core/messages.h"
+#include "train/optim/rate_history.h"
+
+namespace thaw {
+namespace {
+
+void check_lr_schedule(std::string_view caller, const LrSchedule& schedule) {
+  using detail::fail;
+  if (schedule.warmup_steps < 0)
+    fail(caller, "warmup_steps is negative: ", schedule.warmup_steps, ".");
+  if (schedule.thaw_warmup_steps < 0) {
+    fail(caller, "thaw_warmup_steps is negative: ", schedule.thaw_warmup_steps, ".");
+  }
+  if (schedule.total_steps < schedule.warmup_steps) {
+    fail(caller, "total_steps is ", schedule.total_steps, ", fewer than the ",
+         schedule.warmup_steps, " warmup_steps.");
+  }
+  if (std::isnan(schedule.final_factor) || schedule.final_factor < 0 || schedule.final_factor > 1) {
+    fail(caller, "final_factor is ", schedule.final_factor, ", but must be from 0 to 1.");
+  }
+}
+
+/// From 0 to 1 over `length` steps, then 1.
+double ramp(int64_t step, int64_t length) {
+  return step >= length ? 1.0 : static_cast<double>(step) / static_cast<double>(length);
+}
+
+std::optional<std::weak_ptr<const void>> lifetime_of(const torch::optim::Optimizer& optimizer) {
+  const auto* lifetime = dynamic_cast<const detail::Lifetime*>(&optimizer);
+  return lifetime != nullptr ? std::optional(watch_lifetime(*lifetime)) : std::nullopt;
+}
+
+double thaw_factor(const FreezeGroup& group, int64_t step, int64_t length) {
+  for (const auto& window : group.windows) {
+    if (window.begin > 0 && window.contains(step)) return ramp(step - window.begin, length);
+  }
+  return 1.0;
+}
+
+}  // namespace
+
+double LrSchedule::factor(int64_t step) const {
+  constexpr std::string_view caller = "LrSchedule::factor";
+  check_lr_schedule(caller, *this);
+  if (step < 0) detail::fail(caller, "the step must be a count from 0, not ", step, ".");
+  if (step < warmup_steps) return ramp(step, warmup_steps);
+  if (total_steps == never) return 1.0;
+  const double done = ramp(step - warmup_steps, total_steps - warmup_steps);
+  const double left =
+      decay == LrDecay::linear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
+  return final_factor + (1 - final_factor) * left;
+}
+
+LrScheduler::LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& schedule)
+    : optimizer_(&optimizer), optimizer_lifetime_(lifetime_of(optimizer)), schedule_(schedule) {
+  check_lr_schedule("LrScheduler", schedule);
+  if (schedule.thaw_warmup_steps > 0) {
+    detail::fail("LrScheduler", "thaw_warmup_steps needs the Freezer as a third argument.");
+  }
+  for (auto& group : optimizer.param_groups()) {
+    rates_.push_back({detail::scheduled_rate(group.options())});
+  }
+}
+
+LrScheduler::LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& schedule,
+                         const Freezer& freezer)
+    : optimizer_(&optimizer), optimizer_lifetime_(lifetime_of(optimizer)), schedule_(schedule) {
+  check_lr_schedule("LrScheduler", schedule);
+  if (dynamic_cast<torch::optim::LBFGS*>(&optimizer) != nullptr) {
+    detail::fail("LrScheduler", "LBFGS moves all parameters as one vector, frozen ones included, ",
+                 "so it cannot follow a Freezer.");
+  }
+  if (schedule.thaw_warmup_steps == 0) {
+    *this = LrScheduler(optimizer, schedule);
+    return;
+  }
+  freezer_lifetime_ = freezer.groups_lifetime();
+  std::unordered_map<const void*, const FreezeGroup*> freeze_groups;
+  for (const auto& group : freezer.groups()) {
+    for (const auto& tensor : group.parameters) freeze_groups[detail::identity_of(tensor)] = &group;
+  }
+
+  std::vector<torch::optim::OptimizerParamGroup> split;
+  std::vector<detail::ScheduledRate> records;
+  for (auto& group : optimizer.param_groups()) {
+    std::unordered_map<const FreezeGroup*, size_t> parts;
+    for (const auto& parameter : group.params()) {
+      const FreezeGroup* thaws_with = freeze_groups[detail::identity_of(parameter)];
+      const auto [part, is_new] = parts.emplace(thaws_with, split.size());
+      if (is_new) {
+        split.emplace_back(std::vector<at::Tensor>(), group.options().clone());
+        records.push_back(*detail::scheduled_rate(group.options()));
+        rates_.push_back({.thaws_with = thaws_with});
+      }
+      split[part->second].params().push_back(parameter);
+    }
+  }
+  // An earlier scheduler on the same groups goes on sharing their records.
+  if (split.size() != optimizer.param_groups().size()) optimizer.param_groups().swap(split);
+  for (size_t i = 0; i < rates_.size(); ++i) {
+    rates_[i].record = detail::scheduled_rate(optimizer.param_groups()[i].options(), records[i]);
+  }
+}
+
+void LrScheduler::apply(int64_t step) {
+  if (optimizer_lifetime_ && optimizer_lifetime_->expired()) {
+    detail::fail("LrScheduler::apply", "the optimizer has been destroyed or moved from.");
+  }
+  if (freezer_lifetime_ && freezer_lifetime_->expired()) {
+    detail::fail("LrScheduler::apply", "the Freezer that this was made with has been destroyed or ",
+                 "replaced by another. Make a new LrScheduler.");
+  }
+  auto& groups = optimizer_->param_groups();
+  if (groups.size() != rates_.size()) {
+    detail::fail("LrScheduler::apply", "the optimizer has ", groups.size(), " groups, but had ",
+                 rates_.size(), " when this was made. Add every group first, frozen or not.");
+  }
+  const double factor = schedule_.factor(step);
+  const int64_t earlier = std::max<int64_t>(step - 1, 0);
+  const double earlier_factor = schedule_.factor(earlier);
+  for (size_t i = 0; i < groups.size(); ++i) {
+    detail::ScheduledRate& record = *rates_[i].record;
+    const auto rate_at = [&, group = rates_[i].thaws_with](int64_t when, double share) {
+      return record.full * share *
+             (group == nullptr ? 1.0 : thaw_factor(*group, when, schedule_.thaw_warmup_steps));
+    };
+    // torch::load brings back a rate of this very schedule, which is nobody's change.
+    const double present = groups[i].options().get_lr();
+    const bool was_loaded = step != next_step_ && (present == rate_at(step, factor) ||
+                                                   present == rate_at(earlier, earlier_factor));
+    if (!was_loaded) record.full = record.full_given(present);
+    record.set = rate_at(step, factor);
+    detail::set_absolute_rate(groups[i].options(), record.set);
+  }
+  next_step_ = step + 1;
+}
+
+}  // namespace thaw
