@@ -13,6 +13,7 @@
 #include <jpeglib.h>
 #include <libexif/exif-data.h>
 #include <png.h>
+#include <torch/nn/functional/upsampling.h>
 #include <turbojpeg.h>
 
 namespace resnet {
@@ -132,7 +133,12 @@ at::Tensor resize(const at::Tensor& images, int64_t height, int64_t width) {
   shape.end()[-2] = height;
   shape.end()[-1] = width;
   const at::Tensor planes = images.reshape({-1, 1, images.size(-2), images.size(-1)});
-  return at::_upsample_bicubic2d_aa(planes, {height, width}, false).reshape(shape);
+  const auto options = torch::nn::functional::InterpolateFuncOptions()
+                           .size(std::vector{height, width})
+                           .mode(torch::kBicubic)
+                           .align_corners(false)
+                           .antialias(true);
+  return torch::nn::functional::interpolate(planes, options).reshape(shape);
 }
 
 }  // namespace resnet

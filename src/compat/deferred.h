@@ -8,6 +8,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <thaw/core/api.h>
+
 namespace thaw::detail {
 
 /// Gives a fresh tensor of the deferred one's shape and strides, which may be on the autograd

@@ -5,6 +5,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <thaw/core/api.h>
+
 namespace thaw::detail {
 
 /// Returns the gradient to pass on. `is_exact` is false where the gradient also holds that of

@@ -4,6 +4,8 @@
 #include <exception>
 #include <functional>
 
+#include <thaw/core/api.h>
+
 namespace thaw::detail {
 
 /// Runs `body`. An exception given to defer_exception() on this thread meanwhile is thrown by the

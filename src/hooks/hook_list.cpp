@@ -15,6 +15,8 @@ namespace thaw {
 namespace detail {
 
 struct Frame {
+  static const Frame& of(const Next& next) { return *next.frame_; }
+
   Hooks around;
   std::shared_ptr<Invocation> invocation;
 };
@@ -208,6 +210,6 @@ Tensors Next::operator()(const Tensors& inputs) const {
   return frame_->invocation->run(inputs);
 }
 
-detail::Invocation& Next::invocation() const { return *frame_->invocation; }
+detail::Invocation& detail::invocation_of(const Next& next) { return *Frame::of(next).invocation; }
 
 }  // namespace thaw

@@ -71,6 +71,9 @@ class HookList {
   int pins_ = 0;
 };
 
+/// The call that `next` is the rest of.
+Invocation& invocation_of(const Next& next);
+
 /// Names a module in a message.
 std::string describe_module(const std::string& name);
 

@@ -187,7 +187,7 @@ HookHandle recompute_modules(const ModuleRef& model, const Selector& selector) {
   constexpr auto caller = "recompute_modules";
   const auto warned = std::make_shared<std::once_flag>();
   const auto hook = [warned](const Call& call, const Next& next) {
-    if (next.invocation().takes_mutable_reference()) {
+    if (detail::invocation_of(next).takes_mutable_reference()) {
       std::call_once(*warned, [&] {
         detail::log(LogLevel::warning, detail::describe_module(call.name()), " is not recomputed, ",
                     "since its forward takes a reference that is not const.");

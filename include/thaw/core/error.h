@@ -1,4 +1,4 @@
-// The base of everything that thaw throws.
+// The error by which thaw refuses a call. libtorch's own exceptions pass through as they are.
 #pragma once
 
 #include <stdexcept>

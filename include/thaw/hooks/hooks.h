@@ -27,7 +27,6 @@ namespace thaw {
 
 namespace detail {
 class Attachment;
-class Invocation;
 struct Frame;
 }  // namespace detail
 
@@ -64,10 +63,9 @@ class THAW_API Next {
   /// Runs it with `inputs` in place of the call's tensors; other arguments stay as they were.
   Tensors operator()(const Tensors& inputs) const;
 
-  /// For thaw's own around-hooks.
-  detail::Invocation& invocation() const;
-
  private:
+  friend struct detail::Frame;
+
   std::shared_ptr<const detail::Frame> frame_;
   size_t position_;
 };

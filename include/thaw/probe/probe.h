@@ -5,7 +5,8 @@
 //     torch::Tensor hidden = probe["layer1"];
 //
 // A probe holds one forward's captures for each thread, and a thread reads only its own. It works
-// through hooks, so it reaches the modules that they reach, and it changes no result.
+// through hooks, so it reaches the modules that they reach. docs/probes.md has the three places
+// where it changes how a result is computed, and so its last bits.
 #pragma once
 
 #include <functional>

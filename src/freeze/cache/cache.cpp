@@ -237,7 +237,7 @@ class FrozenCache::Impl {
                          thread = std::this_thread::get_id()](const Call& call, const Next& next) {
         if (std::this_thread::get_id() != thread && !detail::is_replaying())
           return next(call.inputs());
-        detail::Invocation& invocation = next.invocation();
+        detail::Invocation& invocation = detail::invocation_of(next);
         return CachePass::serve(weak.lock(), key,
                                 {stage, call.inputs(), with_exact_rows(next),
                                  invocation.other_arguments(), &invocation});
