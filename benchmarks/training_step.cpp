@@ -7,7 +7,7 @@
 #include <thaw/text/classifier.h>
 #include <thaw/train/adamw.h>
 
-#include "../src/softmax/matmul.h"
+#include "../src/ops/products.h"
 #include "support/worker.h"
 
 namespace {

@@ -11,6 +11,8 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
 
+#include <thaw/core/api.h>
+
 namespace thaw::detail {
 
 /// Owned by the autograd node that saved the tensor, and gone when the node lets go of it.

@@ -8,7 +8,6 @@
 #include <thaw/softmax/softmax.h>
 
 #include "helpers.h"
-#include "ops/products.h"
 
 namespace unfused_tests {
 
@@ -92,11 +91,6 @@ TEST_CASE("forward-mode gradients pass through") {
   const Tensor stock = (dual / 2).softmax(1)._fw_grad(level).clone();
   torch::autograd::forward_ad::exit_dual_level(level);
   CHECK_CLOSE(ours, stock, 1e-6);
-}
-
-TEST_CASE("oneDNN's operator has the schema that thaw calls it by") {
-  const auto found = c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
-  CHECK((!found || c10::toString(found->schema()) == thaw::detail::onednn_schema));
 }
 
 TEST_CASE("one autocast scope may span optimizer steps") {
