@@ -31,7 +31,8 @@ TEST_CASE("a weak tensor lets its data go, and a mark follows changes in place")
   tensor.reset();
   CHECK(weak.expired());
   CHECK_FALSE(weak.lock().defined());
-  CHECK(mark.tensor_is_gone());
+  const VersionMark of_temporary(torch::zeros({1}));
+  CHECK(of_temporary.tensor_is_gone());
 }
 
 TEST_CASE("tensors are made over memory, and their overlap is known") {

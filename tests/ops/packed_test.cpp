@@ -32,6 +32,15 @@ torch::Tensor ragged_mask() {
 
 }  // namespace
 
+// libtorch has this one in Python only.
+TORCH_LIBRARY_IMPL(aten, Meta, library) {
+  library.impl("index_select", [](const at::Tensor& x, int64_t dim, const at::Tensor& index) {
+    auto shape = x.sizes().vec();
+    shape.at(dim) = index.numel();
+    return x.new_empty(shape);
+  });
+}
+
 TEST_CASE("packing agrees with indexing by the mask") {
   torch::manual_seed(1);
   const auto mask = GENERATE(true, false) ? ragged_mask() : torch::ones({4, 5});

@@ -246,10 +246,11 @@ TEST_CASE("a schedule that follows a metric decides alike on every rank", "[.all
 TEST_CASE("ranks that disagree all get an error, and can go on", "[.all-ranks]") {
   const auto& world = shared_world();
   const bool odd_one = world.rank() == 1;
-  CHECK_FAILS(DataParallel(world, torch::nn::Linear(2, odd_one ? 4 : 3)),
+  const torch::nn::Linear wider(2, odd_one ? 4 : 3);
+  const torch::nn::Linear biased(torch::nn::LinearOptions(2, 3).bias(odd_one));
+  CHECK_FAILS(DataParallel(world, wider),
               R"(model: rank 0 has "weight [3, 2] Float" where rank 1 has "weight [4, 2] Float")");
-  CHECK_FAILS(DataParallel(world, torch::nn::Linear(torch::nn::LinearOptions(2, 3).bias(odd_one))),
-              "rank 0 has nothing more where rank 1 has \"bias");
+  CHECK_FAILS(DataParallel(world, biased), "rank 0 has nothing more where rank 1 has \"bias");
 
   BranchedNet model;
   const thaw::Freezer freezer(model,
