@@ -3,25 +3,122 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
+#include <map>
 #include <set>
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
+#include <malloc.h>
 
 #include <thaw/inspect/layer_analysis.h>
 #include <thaw/softmax/calibration.h>
 #include <thaw/softmax/cross_entropy.h>
+#include <thaw/softmax/softmax.h>
+#include <thaw/text/classifier.h>
 
+#include "data.h"
 #include "format.h"
 #include "interrupt.h"
-#include "predictions.h"
 #include "progress.h"
 #include "recipe.h"
+#include "report/results.h"
 
 namespace finetune {
 
 namespace {
 
 using thaw::text::SequenceClassifier;
+
+/// Is given the logits and the labels of a batch, on the CPU. Returns whether to go on.
+using BatchVisitor = std::function<bool(const at::Tensor& logits, const at::Tensor& labels)>;
+
+/// Leaves the model in eval mode.
+void predict(thaw::text::SequenceClassifier& model, const Dataset& examples,
+             const std::vector<std::vector<size_t>>& batches, const BatchVisitor& visit) {
+  const at::NoGradGuard no_gradients;
+  model->eval();
+  for (size_t done = 0; const auto& rows : batches) {
+    // glibc seldom uses an aligned block again while small ones lie around it.
+    if (++done % 32 == 0) malloc_trim(0);
+    const Batch batch = examples.batch(rows);
+    if (!visit(model->logits(batch.input).cpu(), batch.labels.cpu())) return;
+  }
+}
+
+// The tallies sum up batch by batch, so that memory does not grow with the rows times the labels.
+class ReliabilityTally {
+ public:
+  explicit ReliabilityTally(double temperature) : temperature_(temperature) {}
+
+  void add(const at::Tensor& logits, const at::Tensor& labels) {
+    const auto probabilities = thaw::softmax(logits, {.temperature = temperature_});
+    for (const auto& bin : thaw::reliability_bins(probabilities, labels)) {
+      if (bin.count == 0) continue;
+      auto& sum = sums_[bin.lower];
+      sum.confidence += bin.confidence * static_cast<double>(bin.count);
+      sum.accuracy += bin.accuracy * static_cast<double>(bin.count);
+      sum.count += bin.count;
+    }
+  }
+
+  Reliability result() const {
+    Reliability result;
+    double examples = 0;
+    for (const auto& [_, sum] : sums_) {
+      const auto count = static_cast<double>(sum.count);
+      result.bins.push_back({sum.confidence / count, sum.accuracy / count, sum.count});
+      result.ece += std::abs(sum.accuracy - sum.confidence);
+      examples += count;
+    }
+    result.ece /= examples;
+    return result;
+  }
+
+ private:
+  double temperature_;
+  std::map<double, Reliability::Bin> sums_;  // By the bin's lower end.
+};
+
+class ConfusionTally {
+ public:
+  void add(const at::Tensor& logits, const at::Tensor& labels) {
+    const auto answers = logits.argmax(1);
+    for (int64_t i = 0; i < answers.size(0); ++i) {
+      ++counts_[{labels.data_ptr<int64_t>()[i], answers.data_ptr<int64_t>()[i]}];
+    }
+  }
+
+  double accuracy() const {
+    int64_t right = 0;
+    int64_t all = 0;
+    for (const auto& [cell, count] : counts_) {
+      right += cell.first == cell.second ? count : 0;
+      all += count;
+    }
+    return static_cast<double>(right) / static_cast<double>(all);
+  }
+
+  std::vector<LabelScore> scores(const std::vector<std::string>& names) const {
+    std::vector<LabelScore> scores(names.size());
+    for (size_t i = 0; i < names.size(); ++i) scores[i].label = names[i];
+    for (const auto& [cell, count] : counts_) {
+      const auto [label, answer] = cell;
+      auto& score = scores[label];
+      score.examples += count;
+      if (answer == label) {
+        score.correct = count;
+      } else if (count > score.mistaken_count) {
+        score.mistaken_for = names[answer];
+        score.mistaken_count = count;
+      }
+    }
+    return scores;
+  }
+
+ private:
+  std::map<std::pair<size_t, size_t>, int64_t> counts_;  // By label and answer.
+};
 
 // Without mistakes the best fit is T = 0, and without hits it is infinite.
 double calibrate(SequenceClassifier& model, const Dataset& validation, size_t batch_size) {

@@ -16,12 +16,12 @@
 #include <thaw/random/state.h>
 
 #include "evaluation.h"
-#include "finish.h"
 #include "format.h"
 #include "interrupt.h"
 #include "progress.h"
 #include "resume.h"
 #include "run_folder.h"
+#include "saver.h"
 
 using namespace finetune;
 
@@ -141,13 +141,13 @@ int run(const Arguments& arguments, const thaw::Ranks& ranks) {
     saver.save_if_due(history);
   }
   if (out) out->release_for_checkpoint();
-  if (history.steps() < recipe.steps) return stop(saver, history, ranks);
+  if (history.steps() < recipe.steps) return saver.stop(history);
 
   // Only the weights matter from here on, in memory and in the last checkpoint.
   optimizer.zero_grad();
   optimizer.state().clear();
   cache.reset();
-  return finish(saver, history, ranks, [&] {
+  return saver.finish(history, [&] {
     if (history.validations.empty() || history.validations.back().step < recipe.steps)
       validate_now();
     if (!out) return true;

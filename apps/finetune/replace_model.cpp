@@ -40,16 +40,6 @@ bool exchange_folders(const fs::path& fresh, const fs::path& model, const Owners
          renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, model.c_str(), RENAME_EXCHANGE) == 0;
 }
 
-void copy_into(AtomicFile& target, const fs::path& source) {
-  std::ifstream file(source, std::ios::binary);
-  std::vector<char> block(size_t{1} << 20);
-  while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
-    target.write({block.data(), static_cast<size_t>(file.gcount())});
-  }
-  if (!file.eof()) fail(replacing, "cannot read ", source, ".");
-  target.sync();
-}
-
 /// The folder may be a link to another disk, so the files are copied.
 void replace_files(const fs::path& fresh, const fs::path& model, const Ownership& own) {
   const auto differs = [&](const char* name) {
@@ -65,8 +55,10 @@ void replace_files(const fs::path& fresh, const fs::path& model, const Ownership
 
   std::list<AtomicFile> drafts;
   for (const auto& name : changed) {
-    if (is_listed(fresh / name))
-      copy_into(drafts.emplace_back(replacing, model / name), fresh / name);
+    if (!is_listed(fresh / name)) continue;
+    AtomicFile& draft = drafts.emplace_back(replacing, model / name);
+    read_blocks(replacing, fresh / name, [&](std::string_view block) { draft.write(block); });
+    draft.sync();
   }
   for (const auto& name : changed) {
     if (!is_listed(fresh / name) || (hides_config && name == "config.json")) {

@@ -1,13 +1,10 @@
 #include "resume.h"
 
-#include <span>
-#include <sstream>
-
 #include <ATen/ops/tensor.h>
 #include <nlohmann/json.hpp>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "core/digest.h"
+#include "core/messages.h"
 
 namespace finetune {
 
@@ -15,24 +12,18 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validation, step, loss, accuracy)
 
 namespace {
 
-class Digest {
- public:
-  void add(const void* bytes, size_t size) { value_ = XXH3_64bits_withSeed(bytes, size, value_); }
-  void add(const auto& values) { add(values.data(), std::span(values).size_bytes()); }
-  void add(const Dataset& dataset) {
-    for (const auto& text : dataset.texts) add(std::vector<int64_t>(text.begin(), text.end()));
-    add(dataset.labels);
-  }
+using thaw::detail::Digest;
 
-  std::string text() const {
-    std::ostringstream text;
-    text << std::hex << value_;
-    return text.str();
-  }
+std::string_view bytes_of(const std::vector<int64_t>& numbers) {
+  return {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int64_t)};
+}
 
- private:
-  uint64_t value_ = 0;
-};
+void add_examples(Digest& digest, const Dataset& dataset) {
+  for (const auto& text : dataset.texts) digest.add(bytes_of({text.begin(), text.end()}));
+  digest.add(bytes_of(dataset.labels));
+}
+
+std::string in_hex(const Digest& digest) { return thaw::detail::concat(std::hex, digest.value()); }
 
 std::string exact(const nlohmann::json& value) { return value.dump(); }
 
@@ -42,22 +33,22 @@ Settings describe_run(const Arguments& arguments, const Recipe& recipe, const Da
                       const thaw::text::Encoder& encoder, bool caches) {
   Digest train, test, model, freezing;
   for (const auto& name : data.label_names) train.add(name);
-  train.add(data.train);
-  train.add(data.validation);
-  test.add(data.test);
+  add_examples(train, data.train);
+  add_examples(train, data.validation);
+  add_examples(test, data.test);
   for (const auto& parameter : encoder->parameters()) {
     const auto values = parameter.cpu().contiguous();
-    model.add(values.const_data_ptr(), values.nbytes());
+    model.add({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
   }
   const auto config = encoder->config();
   model.add(exact({config.num_attention_heads, config.hidden_act, config.hidden_dropout_prob,
                    config.attention_probs_dropout_prob, config.layer_norm_eps}));
   freezing.add(recipe.freezing.to_json());
 
-  return {{"checksum of --model", model.text()},
-          {"checksum of the training data, tokenized and split", train.text()},
-          {"checksum of the test data, tokenized", test.text()},
-          {"checksum of the freezing schedule", freezing.text()},
+  return {{"checksum of --model", in_hex(model)},
+          {"checksum of the training data, tokenized and split", in_hex(train)},
+          {"checksum of the test data, tokenized", in_hex(test)},
+          {"checksum of the freezing schedule", in_hex(freezing)},
           {"steps (--epochs, --max-steps)", exact(recipe.steps)},
           {"--batch-size", exact(arguments.batch_size)},
           {"--max-length", exact(data.train.tokenizer->max_length().value())},

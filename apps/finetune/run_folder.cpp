@@ -28,7 +28,7 @@ namespace {
 constexpr auto caller = "finetune";
 constexpr auto writer = "thaw-finetune";
 constexpr auto fresh_model = ".export";
-constexpr auto make_way = "Move it, or choose another --out.";
+constexpr auto move_advice = "Move it, or choose another --out.";
 
 [[noreturn]] void refuse(const fs::path& path, const std::string& cause) {
   throw std::runtime_error(printable(path.string()) + ": " + cause);
@@ -104,7 +104,7 @@ RunFolder::RunFolder(const Arguments& arguments, const Settings& settings)
   }
   own_results();
   clear_leftovers();
-  Ownership(caller, path_, writer).check_replaceable(fresh_model, make_way);
+  Ownership(caller, path_, writer).check_replaceable(fresh_model, move_advice);
   if (arguments.overwrite) {
     check_own_checkpoints();
     thaw::remove_checkpoints(checkpoints_in(path_));
@@ -124,7 +124,7 @@ void RunFolder::check_first_use() const {
   for (const fs::path name :
        {out_name::metrics, out_name::report, out_name::model, out_name::record, "checkpoints"}) {
     if (holds_something(path_ / name))
-      Ownership(caller, path_, writer).check_replaceable(name, make_way);
+      Ownership(caller, path_, writer).check_replaceable(name, move_advice);
   }
 }
 
@@ -134,7 +134,7 @@ void RunFolder::check_own_checkpoints() const {
     const Json manifest =
         Json::parse(std::ifstream(checkpoint / "checkpoint.json"), nullptr, false);
     if (manifest.contains("settings") && manifest["settings"] != Json(record_.settings)) {
-      refuse(checkpoint, std::string("this is from another run. ") + make_way);
+      refuse(checkpoint, std::string("this is from another run. ") + move_advice);
     }
   }
 }
@@ -149,10 +149,10 @@ Ownership RunFolder::own_results() const {
           recorded->second.contains(file_checksum(caller, path_ / name))))) {
       own.record_own(name);
     }
-    own.check_replaceable(name, make_way);
+    own.check_replaceable(name, move_advice);
   }
   // transformers would apply it to the new model.
-  own.check_replaceable(fs::path(out_name::model) / "adapter_config.json", make_way);
+  own.check_replaceable(fs::path(out_name::model) / "adapter_config.json", move_advice);
   return own;
 }
 

@@ -1,5 +1,11 @@
 #include "saver.h"
 
+#include <algorithm>
+#include <functional>
+#include <thread>
+
+#include "format.h"
+#include "interrupt.h"
 #include "progress.h"
 #include "resume.h"
 
@@ -20,10 +26,10 @@ History Saver::resume() {
 void Saver::save_if_due(const History& history) {
   const bool is_due = every_ ? *every_ > 0 && history.steps() % *every_ == 0
                              : ranks_.max(ranks_.rank() == 0 && Clock::now() >= due_) != 0;
-  if (is_due) secure(history);
+  if (is_due) try_save(history);
 }
 
-bool Saver::secure(const History& history) {
+bool Saver::try_save(const History& history) {
   if (history.steps() == saved_steps_) return true;
   const auto start = Clock::now();
   try {
@@ -36,6 +42,39 @@ bool Saver::secure(const History& history) {
   // A large model on a slow disk spends at most a twentieth of its time on this.
   due_ = Clock::now() + std::max(interval_, 20 * (Clock::now() - start));
   return history.steps() == saved_steps_;
+}
+
+int Saver::stop(const History& history) {
+  if (!try_save(history)) {
+    throw std::runtime_error("interrupted, and the checkpoint could not be saved");
+  }
+  say("interrupted: saved step " + grouped(history.steps()) +
+      "; run again with --resume to continue");
+  return 128 + ranks_.max(interrupt_signal());
+}
+
+int Saver::finish(const History& history, const std::function<bool()>& conclude) {
+  try_save(history);
+  while (true) {
+    bool is_done = false;
+    std::string failure;
+    try {
+      is_done = conclude();
+    } catch (const std::exception& error) {
+      failure = cause_of(error);
+    }
+    failure = std::ranges::max(ranks_.all_gather(failure));
+    if (failure.empty()) return ranks_.max(!is_done) ? stop(history) : 0;
+    if (try_save(history)) {
+      throw std::runtime_error(
+          failure +
+          "\nThe trained weights are in a checkpoint: --resume finishes without training.");
+    }
+    if (ranks_.max(interrupted() || (ranks_.rank() == 0 && !is_terminal())))
+      throw std::runtime_error(failure);
+    say("nothing could be saved: " + failure + " Trying again in 10 s; Ctrl-C gives up.");
+    std::this_thread::sleep_for(std::chrono::seconds(10));
+  }
 }
 
 }  // namespace finetune

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 
 #include <thaw/train/checkpoint.h>
@@ -26,10 +27,18 @@ class Saver {
   /// Between steps. A failure is only reported: the work is still in memory.
   void save_if_due(const History& history);
 
-  /// Whether a checkpoint now holds `history`. If none does, the cause has been printed.
-  bool secure(const History& history);
+  /// Saves a run that a signal has stopped. Returns the exit status.
+  int stop(const History& history);
+
+  /// Saves a checkpoint, and then has every process call `conclude`, which returns false if it was
+  /// interrupted. If that fails and there is no checkpoint either, a run on a terminal waits for
+  /// the user to make room. Returns the exit status.
+  int finish(const History& history, const std::function<bool()>& conclude);
 
  private:
+  /// Whether a checkpoint now holds `history`. If none does, the cause has been printed.
+  bool try_save(const History& history);
+
   const thaw::Checkpointer& checkpoints_;
   const thaw::Ranks& ranks_;
   std::optional<int64_t> every_;

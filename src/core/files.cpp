@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <fstream>
-#include <system_error>
 #include <utility>
 
 #include <fcntl.h>
@@ -20,8 +18,6 @@ namespace thaw::detail {
 namespace fs = std::filesystem;
 
 namespace {
-
-std::string errno_text() { return std::generic_category().message(errno); }
 
 std::string from_utf16(std::string_view bytes, bool little_endian) {
   using namespace rapidjson;
@@ -58,20 +54,33 @@ void copy_access(const fs::path& model, struct stat status, int descriptor) {
 
 }  // namespace
 
+void fail_to(std::string_view caller, std::string_view action, const fs::path& path,
+             std::error_code reason) {
+  fail(caller, "cannot ", action, " ", path, ": ", reason.message(), ".");
+}
+
 std::string read_file(std::string_view caller, const fs::path& path, size_t max_bytes) {
   std::error_code error;
   const auto size = fs::file_size(path, error);
-  if (error) fail(caller, "cannot read ", path, ": ", error.message(), ".");
+  if (error) fail_to(caller, "read", path, error);
   if (size > max_bytes) {
     fail(caller, path, " has ", with_commas(static_cast<int64_t>(size)), " bytes; the limit is ",
          with_commas(static_cast<int64_t>(max_bytes)), ".");
   }
   std::string bytes(size, '\0');
   std::ifstream file(path, std::ios::binary);
-  if (!file.read(bytes.data(), static_cast<std::streamsize>(size))) {
-    fail(caller, "cannot read ", path, ": ", errno_text(), ".");
-  }
+  if (!file.read(bytes.data(), std::ssize(bytes))) fail_to(caller, "read", path);
   return bytes;
+}
+
+void read_blocks(std::string_view caller, const fs::path& path,
+                 const std::function<void(std::string_view)>& take) {
+  std::ifstream file(path, std::ios::binary);
+  std::vector<char> block(size_t{1} << 18);
+  while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
+    take({block.data(), static_cast<size_t>(file.gcount())});
+  }
+  if (!file.eof()) fail_to(caller, "read", path);
 }
 
 std::string decode_text(std::string bytes) {
@@ -114,7 +123,7 @@ void make_folder(std::string_view caller, const fs::path& folder) {
   refuse_dangling_link(caller, folder);
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) fail(caller, "cannot create ", folder, ": ", error.message(), ".");
+  if (error) fail_to(caller, "create", folder, error);
 }
 
 std::vector<std::string> list_folder(std::string_view caller, const fs::path& folder) {
@@ -124,9 +133,8 @@ std::vector<std::string> list_folder(std::string_view caller, const fs::path& fo
   for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
     names.push_back(at->path().filename());
   }
-  if (error && error != std::errc::no_such_file_or_directory) {
-    fail(caller, "cannot list ", folder, ": ", error.message(), ".");
-  }
+  if (error && error != std::errc::no_such_file_or_directory)
+    fail_to(caller, "list", folder, error);
   std::ranges::sort(names);
   return names;
 }
@@ -134,7 +142,7 @@ std::vector<std::string> list_folder(std::string_view caller, const fs::path& fo
 fs::path writable_target(std::string_view caller, const fs::path& path) {
   std::error_code error;
   const auto status = fs::status(path, error);
-  if (!fs::status_known(status)) fail(caller, "cannot write ", path, ": ", error.message(), ".");
+  if (!fs::status_known(status)) fail_to(caller, "write", path, error);
   if (fs::exists(status) && !fs::is_regular_file(status)) {
     fail(caller, "cannot write ", path, ": it is a ",
          fs::is_directory(status) ? "folder"
@@ -142,9 +150,7 @@ fs::path writable_target(std::string_view caller, const fs::path& path) {
                                   : "device or a socket",
          ", not a regular file.");
   }
-  if (fs::exists(status) && access(path.c_str(), W_OK) != 0) {
-    fail(caller, "cannot write ", path, ": ", errno_text(), ".");
-  }
+  if (fs::exists(status) && access(path.c_str(), W_OK) != 0) fail_to(caller, "write", path);
   fs::path target = fs::absolute(path);
   while (fs::is_symlink(target, error)) {  // A loop of links has no status.
     target = target.parent_path() / fs::read_symlink(target);
@@ -166,7 +172,7 @@ AtomicFile::AtomicFile(std::string_view caller, fs::path path, const fs::path& l
     descriptor_ =
         open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, inherits ? 0600 : 0666);
   } while (descriptor_ < 0 && errno == EEXIST);
-  if (descriptor_ < 0) fail_with_errno();
+  if (descriptor_ < 0) fail_to(caller_, "write", path_);
   if (inherits) copy_access(model, status, descriptor_);
 }
 
@@ -181,23 +187,19 @@ void AtomicFile::write(std::string_view bytes) {
     if (written >= 0) {
       bytes.remove_prefix(static_cast<size_t>(written));
     } else if (errno != EINTR) {
-      fail_with_errno();
+      fail_to(caller_, "write", path_);
     }
   }
 }
 
 void AtomicFile::sync() {
-  if (fsync(descriptor_) != 0) fail_with_errno();
+  if (fsync(descriptor_) != 0) fail_to(caller_, "write", path_);
 }
 
 void AtomicFile::commit() {
   sync();
-  if (::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno();
+  if (::rename(temporary_.c_str(), target_.c_str()) != 0) fail_to(caller_, "write", path_);
   sync_folder(caller_, std::exchange(temporary_, {}).parent_path());
-}
-
-void AtomicFile::fail_with_errno() const {
-  fail(caller_, "cannot write ", path_, ": ", errno_text(), ".");
 }
 
 void rename_path(std::string_view caller, const fs::path& from, const fs::path& to) {
@@ -214,11 +216,11 @@ void write_file(std::string_view caller, const fs::path& path, std::string_view 
 
 void sync_folder(std::string_view caller, const fs::path& folder) {
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) fail_to(caller, "sync", folder);
   // EINVAL: the file system has no way to sync a folder.
-  const bool synced = descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL);
-  const std::string reason = errno_text();
-  if (descriptor >= 0) close(descriptor);
-  if (!synced) fail(caller, "cannot sync ", folder, ": ", reason, ".");
+  const int error = fsync(descriptor) == 0 || errno == EINVAL ? 0 : errno;
+  close(descriptor);
+  if (error != 0) fail_to(caller, "sync", folder, {error, std::generic_category()});
 }
 
 }  // namespace thaw::detail

@@ -2,7 +2,9 @@
 // Every failure is an Error from `caller` that names the path and the system's reason.
 #pragma once
 
+#include <cerrno>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,9 +13,16 @@
 
 namespace thaw::detail {
 
+/// Throws `cannot ACTION "PATH": REASON.`
+[[noreturn]] void fail_to(std::string_view caller, std::string_view action,
+                          const std::filesystem::path& path,
+                          std::error_code reason = {errno, std::generic_category()});
+
 /// A file larger than `max_bytes` is refused before it is read.
 THAW_API std::string read_file(std::string_view caller, const std::filesystem::path& path,
                                size_t max_bytes);
+THAW_API void read_blocks(std::string_view caller, const std::filesystem::path& path,
+                          const std::function<void(std::string_view)>& take);
 
 /// UTF-8 without a byte-order mark, from UTF-8 or UTF-16 of either order, with or without one.
 /// Line ends are kept, and bytes that are not UTF-16 are passed through unchecked.
@@ -59,8 +68,6 @@ class THAW_API AtomicFile {
   void commit();
 
  private:
-  [[noreturn]] void fail_with_errno() const;
-
   std::string caller_;
   std::filesystem::path path_;
   std::filesystem::path target_;

@@ -1,8 +1,5 @@
 #include "core/ownership.h"
 
-#include <cerrno>
-#include <system_error>
-
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -14,15 +11,6 @@
 namespace thaw::detail {
 
 namespace fs = std::filesystem;
-
-namespace {
-
-[[noreturn]] void fail_to(std::string_view caller, std::string_view action, const fs::path& path) {
-  const std::string reason = std::generic_category().message(errno);
-  fail(caller, "cannot ", action, " ", path, ": ", reason, ".");
-}
-
-}  // namespace
 
 Ownership::Ownership(std::string_view caller, fs::path folder, std::string writer)
     : caller_(caller), folder_(std::move(folder)), writer_(std::move(writer)) {}

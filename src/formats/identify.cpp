@@ -22,7 +22,7 @@ bool is_ascii_text(std::string_view bytes) {
   return std::ranges::all_of(bytes, [](unsigned char c) { return c >= '\t' && c < 0x7F; });
 }
 
-void refuse_known_strangers(const Source& source) {
+void refuse_other_formats(const Source& source) {
   const std::string_view bytes = source.bytes();
   if (bytes.starts_with("GGUF")) {
     source.fail("is a GGUF file. Use the model's safetensors file, or register a reader.");
@@ -51,7 +51,7 @@ FileKind identify(const Source& source) {
   if (bytes.size() > 2 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5 && bytes[2] != 0) {
     return FileKind::torch_save;
   }
-  refuse_known_strangers(source);
+  refuse_other_formats(source);
   if (small_length && source.number_at<uint64_t>(0) > 0) return FileKind::safetensors;
 
   const std::string text = leading_text(bytes);

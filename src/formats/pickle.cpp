@@ -4,8 +4,6 @@
 #include <charconv>
 #include <map>
 
-#include "formats/bounds.h"
-
 namespace thaw::detail {
 namespace {
 

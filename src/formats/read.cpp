@@ -1,5 +1,9 @@
 #include <map>
+#include <mutex>
+#include <optional>
 #include <set>
+#include <string_view>
+#include <vector>
 
 #include <thaw/formats/read.h>
 
@@ -7,7 +11,7 @@
 #include "formats/entries.h"
 #include "formats/folder.h"
 #include "formats/parsers.h"
-#include "formats/readers.h"
+#include "formats/source.h"
 
 namespace thaw {
 namespace {
@@ -15,6 +19,68 @@ namespace {
 using detail::FileKind;
 using detail::quote;
 using detail::Source;
+
+constexpr std::string_view safetensors_format = "safetensors";
+constexpr std::string_view torch_format = "torch";
+
+bool is_built_in(std::string_view format) {
+  return format == safetensors_format || format == torch_format;
+}
+
+struct NamedReader {
+  std::string name;
+  StateDictReader reader;
+};
+
+/// The handles own the readers, so they may outlive this list when the program ends.
+class ReaderRegistry {
+ public:
+  static ReaderRegistry& instance() {
+    static ReaderRegistry registry;
+    return registry;
+  }
+
+  /// Copies, the latest first.
+  std::vector<NamedReader> readers() {
+    const std::scoped_lock lock(mutex_);
+    std::vector<NamedReader> result;
+    for (const auto& entry : entries_) {
+      if (const auto reader = entry.lock()) result.push_back(*reader);
+    }
+    return result;
+  }
+
+  /// False if the name is taken.
+  bool add(const std::shared_ptr<const NamedReader>& reader) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(entries_, [](const auto& entry) { return entry.expired(); });
+    for (const auto& entry : entries_) {
+      if (const auto other = entry.lock(); other && other->name == reader->name) return false;
+    }
+    entries_.insert(entries_.begin(), reader);
+    return true;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<const NamedReader>> entries_;
+};
+
+/// The reader that `format` names or, if that is empty, one that recognises `head`. Empty if
+/// thaw's own readers should be used. An unknown name is an error.
+std::optional<StateDictReader> find_reader(std::string_view format, std::string_view head) {
+  if (is_built_in(format)) return std::nullopt;
+  std::vector<std::string> names{std::string(safetensors_format), std::string(torch_format)};
+  for (auto& [name, reader] : ReaderRegistry::instance().readers()) {
+    if (format.empty() ? reader.recognizes && reader.recognizes(head) : name == format) {
+      return std::move(reader);
+    }
+    names.push_back(name);
+  }
+  if (format.empty()) return std::nullopt;
+  detail::fail(detail::reading, "no reader is named ", quote(format), ".",
+               detail::suggest(format, names));
+}
 
 StateDict select_key(const Source& source, StateDict tensors, const ReadOptions& options) {
   if (options.key.value_or("").empty()) return tensors;
@@ -32,14 +98,13 @@ std::optional<StateDict> read_one_file(const std::filesystem::path& path,
   // A file that is not for thaw's readers is known by its start, however large it is.
   const Source head = Source::open(path, /*map=*/false, 4096);
   const bool named_as_index = path.filename().string().ends_with(".index.json");
-  const auto reader = detail::find_reader(options.format, head.bytes());
+  const auto reader = find_reader(options.format, head.bytes());
   if (reader && !named_as_index) return select_key(head, reader->read(path), options);
 
   const FileKind kind = detail::identify(head);
   if (kind == FileKind::json) return std::nullopt;
   const Source source = Source::open(path, options.map);
-  const auto format =
-      kind == FileKind::safetensors ? detail::safetensors_format : detail::torch_format;
+  const auto format = kind == FileKind::safetensors ? safetensors_format : torch_format;
   if (!options.format.empty() && options.format != format) {
     source.fail("is in the format ", quote(format), ", not ", quote(options.format), ".");
   }
@@ -49,9 +114,9 @@ std::optional<StateDict> read_one_file(const std::filesystem::path& path,
 
 StateDict read_shards(const std::filesystem::path& folder, const Source& index,
                       const ReadOptions& options) {
-  const auto homes = detail::parse_shard_index(index);
+  const auto shard_of = detail::parse_shard_index(index);
   std::set<std::string> files;
-  for (const auto& [_, file] : homes) files.insert(file);
+  for (const auto& [_, file] : shard_of) files.insert(file);
 
   ReadOptions whole = options;
   whole.key = "";
@@ -64,8 +129,8 @@ StateDict read_shards(const std::filesystem::path& folder, const Source& index,
     if (!shard) index.fail("names ", quote(file), " as a shard, but that is JSON.");
     for (const auto& [name, tensor] : *shard) {
       // The index need not list the further names of a tied tensor.
-      const auto home = homes.find(name);
-      if (home == homes.end() || home->second == file) tensors.set(name, tensor);
+      const auto listed = shard_of.find(name);
+      if (listed == shard_of.end() || listed->second == file) tensors.set(name, tensor);
     }
     for (const auto& entry : shard->metadata()) {
       if (tensors.metadata().insert(entry).second &&
@@ -74,7 +139,7 @@ StateDict read_shards(const std::filesystem::path& folder, const Source& index,
       }
     }
   }
-  for (const auto& [name, file] : homes) {
+  for (const auto& [name, file] : shard_of) {
     if (!tensors.contains(name)) {
       index.fail("puts ", quote(name), " in ", quote(file), ", which does not hold it.");
     }
@@ -101,6 +166,19 @@ StateDict moved_to(const StateDict& tensors, c10::Device device) {
 }
 
 }  // namespace
+
+ReaderHandle register_reader(std::string name, StateDictReader reader) {
+  constexpr std::string_view caller = "register_reader";
+  if (name.empty() || !reader.read) detail::fail(caller, "a reader needs a name and a `read`.");
+  const auto entry =
+      std::make_shared<const NamedReader>(NamedReader{std::move(name), std::move(reader)});
+  if (is_built_in(entry->name) || !ReaderRegistry::instance().add(entry)) {
+    detail::fail(caller, "a reader is already named ", quote(entry->name), ".");
+  }
+  ReaderHandle handle;
+  handle.registration_ = entry;
+  return handle;
+}
 
 StateDict read_state_dict(const std::filesystem::path& path, const ReadOptions& options) {
   const auto file = detail::find_weights(path);

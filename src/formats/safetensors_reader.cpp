@@ -4,7 +4,6 @@
 
 #include "compat/tensor.h"
 #include "core/json.h"
-#include "formats/bounds.h"
 #include "formats/dtypes.h"
 #include "formats/parsers.h"
 #include "formats/sparse.h"
@@ -45,13 +44,8 @@ HeaderEntry parse_entry(const Source& source, const std::string& name, const Jso
   if (names == nullptr) {
     source.fail("has ", quote(name), " in the unknown dtype ", quote(spelling), ".");
   }
-  if (shape->size() > max_dimensions) {
-    source.fail("has ", quote(name), " with ", shape->size(), " dimensions; the limit is ",
-                max_dimensions, ".");
-  }
-  const auto count = count_elements(*shape);
-  if (!count) source.fail_damaged("the size of ", quote(name), " overflows");
-  const int64_t needed = *count * static_cast<int64_t>(c10::elementSize(names->dtype));
+  const int64_t needed =
+      source.count_elements_of(name, *shape) * static_cast<int64_t>(c10::elementSize(names->dtype));
   const int64_t given = (*offsets)[1] - (*offsets)[0];
   if (given != needed) {
     source.fail_damaged(quote(name), " has ", with_commas(given), " bytes, but the shape ",

@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "core/json.h"
-#include "formats/bounds.h"
 #include "formats/entries.h"
 #include "formats/parsers.h"
 

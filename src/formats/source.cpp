@@ -1,8 +1,5 @@
 #include "formats/source.h"
 
-#include <cerrno>
-#include <system_error>
-
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/util/ScopeExit.h>
@@ -11,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "formats/bounds.h"
+#include "core/files.h"
 
 namespace thaw::detail {
 namespace {
@@ -22,19 +19,15 @@ std::shared_ptr<char> allocate_bytes(size_t size) {
           [](char* data) { operator delete(data, alignment); }};
 }
 
-[[noreturn]] void fail_to_open(const std::filesystem::path& path) {
-  fail(reading, "cannot read ", path, ": ", std::generic_category().message(errno), ".");
-}
-
 }  // namespace
 
 Source Source::open(const std::filesystem::path& path, bool map, size_t max_bytes) {
   // O_NONBLOCK: opening a named pipe would wait for a writer.
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) fail_to_open(path);
+  if (descriptor < 0) fail_to(reading, "read", path);
   const auto closer = c10::make_scope_exit([descriptor] { close(descriptor); });
   struct stat status{};
-  if (fstat(descriptor, &status) != 0) fail_to_open(path);
+  if (fstat(descriptor, &status) != 0) fail_to(reading, "read", path);
   if (!S_ISREG(status.st_mode)) detail::fail(reading, path, " is not a regular file.");
   const auto size = std::min(static_cast<size_t>(status.st_size), max_bytes);
 
@@ -52,7 +45,7 @@ Source Source::open(const std::filesystem::path& path, bool map, size_t max_byte
   while (filled < size) {
     const auto count = ::read(descriptor, data.get() + filled, size - filled);
     if (count == 0) break;
-    if (count < 0 && errno != EINTR) fail_to_open(path);
+    if (count < 0 && errno != EINTR) fail_to(reading, "read", path);
     filled += count < 0 ? 0 : static_cast<size_t>(count);
   }
   struct stat after{};
@@ -84,6 +77,16 @@ c10::Storage Source::storage(std::string_view range, size_t alignment) const {
   }
   char* start = data_.get() + (range.data() - data_.get());
   return at::from_blob(start, {size}, [owner = data_](void*) {}, at::kByte).storage();
+}
+
+int64_t Source::count_elements_of(std::string_view name, at::IntArrayRef shape) const {
+  if (shape.size() > max_dimensions) {
+    fail("has ", quote(name), " with ", shape.size(), " dimensions; the limit is ", max_dimensions,
+         ".");
+  }
+  const auto count = count_elements(shape);
+  if (!count) fail_damaged("the size of ", quote(name), " overflows");
+  return *count;
 }
 
 std::optional<int64_t> count_elements(at::IntArrayRef shape) {

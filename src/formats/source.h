@@ -2,6 +2,8 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <filesystem>
 #include <memory>
@@ -18,6 +20,14 @@ namespace thaw::detail {
 static_assert(std::endian::native == std::endian::little, "Weights files are little-endian.");
 
 inline constexpr std::string_view reading = "read_state_dict";
+
+// The limits on what a weights file may ask of its reader. docs/formats.md states them.
+inline constexpr uint64_t max_header_bytes = 100'000'000;
+inline constexpr size_t max_dimensions = 64;
+inline constexpr size_t max_pickle_steps = 10'000'000;
+inline constexpr size_t max_pickle_depth = 64;
+/// For an expanded view, which repeats the elements of its storage.
+inline constexpr int64_t max_repeated_elements = int64_t{1} << 28;
 
 /// Copies and tensors share the bytes, which are private to the process and writable.
 class THAW_API Source {
@@ -43,6 +53,9 @@ class THAW_API Source {
 
   /// `range`, a part of bytes(), as a storage: in place if it is aligned, else a copy.
   c10::Storage storage(std::string_view range, size_t alignment) const;
+
+  /// The elements of the tensor `name`. A shape beyond the limits is an Error.
+  int64_t count_elements_of(std::string_view name, at::IntArrayRef shape) const;
 
   /// Throws an Error whose cause is the label, a space, then `parts`.
   template <class... Parts>

@@ -4,7 +4,6 @@
 
 #include "compat/tensor.h"
 #include "core/paths.h"
-#include "formats/bounds.h"
 #include "formats/dtypes.h"
 #include "formats/sparse.h"
 
@@ -161,27 +160,22 @@ at::Tensor TensorRebuilder::rebuild_view(const std::vector<const PyValue*>& argu
     const PyValue& type = has_dtype ? *arguments[6] : *arguments[0]->target->items[1];
     source_.fail("has ", quote(name), " in the unknown dtype ", quote(type.global_name()), ".");
   }
-  if (shape->size() > max_dimensions) {
-    source_.fail("has ", quote(name), " with ", shape->size(), " dimensions; the limit is ",
-                 max_dimensions, ".");
-  }
-  const auto count = count_elements(*shape);
-  if (!count) source_.fail_damaged("the size of ", quote(name), " overflows");
+  const int64_t count = source_.count_elements_of(name, *shape);
 
   const c10::Storage memory = storage(*id, *dtype, name);
-  if (*count == 0) return view_of(memory, *dtype, *shape);
+  if (count == 0) return view_of(memory, *dtype, *shape);
   const auto capacity = static_cast<int64_t>(memory.nbytes() / c10::elementSize(*dtype));
   if (!view_fits(*shape, *strides, offset, capacity)) {
     source_.fail_damaged(quote(name), " reaches beyond its storage of ", with_commas(capacity),
                          " elements");
   }
-  if (*count > std::max(capacity, max_repeated_elements)) {
-    source_.fail("expands ", quote(name), " to ", with_commas(*count), " elements; the limit is ",
+  if (count > std::max(capacity, max_repeated_elements)) {
+    source_.fail("expands ", quote(name), " to ", with_commas(count), " elements; the limit is ",
                  with_commas(max_repeated_elements), ".");
   }
   // A dimension of size 1 may claim any stride, which libtorch would multiply without care.
   std::vector<int64_t> safe_strides = *strides;
-  for (int64_t& stride : safe_strides) stride = std::min(stride, std::max(capacity, *count));
+  for (int64_t& stride : safe_strides) stride = std::min(stride, std::max(capacity, count));
   at::Tensor tensor = view_of(memory, *dtype, *shape, safe_strides, offset);
   if (arguments.size() > flags_place) apply_lazy_flags(tensor, *arguments[flags_place]);
   return tensor;

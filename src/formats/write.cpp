@@ -93,18 +93,19 @@ class ShardSet {
       const auto named = shards_named_by(folder_ / index_);
       if (named.empty() || std::ranges::count(names, named.begin()->second) == 0) discard(written);
     });
-    Json homes = Json::object();
+    Json shard_of = Json::object();
     int64_t total = 0;
     for (size_t i = 0; i < shards.size(); ++i) {
       written.record_own(names[i]);
       write_shard(folder_ / names[i], shards[i], metadata, like_);
       for (const auto& stored : shards[i]) {
-        homes[stored.name] = names[i];
+        shard_of[stored.name] = names[i];
         total += stored.bytes();
       }
     }
     AtomicFile index(writing, folder_ / index_, like_);
-    index.write(Json{{"metadata", {{"total_size", total}}}, {"weight_map", homes}}.dump(2) + "\n");
+    index.write(Json{{"metadata", {{"total_size", total}}}, {"weight_map", shard_of}}.dump(2) +
+                "\n");
     index.commit();
     undo.release();
     remove_file(path_);  // Readers prefer a single file to an index.
@@ -131,7 +132,7 @@ class ShardSet {
   void remove_file(const fs::path& path) const {
     std::error_code error;
     if (fs::remove(path, error)) sync_folder(writing, folder_);
-    if (error) fail(writing, "cannot replace ", path, ": ", error.message(), ".");
+    if (error) fail_to(writing, "replace", path, error);
   }
 
   void remove_old_shards() const {

@@ -57,7 +57,8 @@ class ScheduleField {
 
   ScheduleField operator[](const char* key) const {
     if (!has(key)) refuse("needs the key ", quote(key), ".");
-    return {caller_, value_->at(key), inside(quote(key))};
+    return {caller_, value_->at(key),
+            place_.empty() ? quote(key) : concat(quote(key), " of ", place_)};
   }
 
   /// Each is called `noun` and its number.
@@ -106,10 +107,6 @@ class ScheduleField {
   }
 
  private:
-  std::string inside(const std::string& name) const {
-    return place_.empty() ? name : concat(name, " of ", place_);
-  }
-
   std::string_view caller_;
   const Json* value_;
   std::string place_;

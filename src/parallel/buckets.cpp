@@ -1,8 +1,13 @@
 #include "parallel/buckets.h"
 
 #include <map>
+#include <vector>
 
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/cat.h>
+#include <c10/util/FunctionRef.h>
+
+#include "train/checkpoint/transport.h"
 
 namespace thaw::detail {
 namespace {
@@ -33,8 +38,9 @@ std::vector<Bucket> fill_buckets(const std::vector<at::Tensor>& tensors, int64_t
   return buckets;
 }
 
-}  // namespace
-
+/// Lets `update` change each bucket in place, and writes what changed back to `tensors`. Returns
+/// the bytes of all buckets. They depend only on sizes and dtypes, so every rank has the same ones.
+/// With `widen`, floats narrower than float32 go as float32.
 int64_t update_in_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket_bytes, bool widen,
                           c10::function_ref<void(const at::Tensor&)> update) {
   int64_t total = 0;
@@ -57,6 +63,41 @@ int64_t update_in_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket
     total += bucket.bytes;
   }
   return total;
+}
+
+}  // namespace
+
+int64_t sum_gradients(const Transport& ranks, const std::vector<Gradient>& gradients, double share,
+                      int64_t bucket_bytes) {
+  struct Excerpt {
+    at::Tensor whole, rows, values;
+  };
+  std::vector<Excerpt> excerpts;
+  std::vector<at::Tensor> sent;
+  int64_t bytes = 0;
+  for (const auto& [values, of_table] : gradients) {
+    sent.push_back(values);
+    // Agreeing on the rows takes a message, which a table that fits in one does not repay.
+    if (!of_table || static_cast<int64_t>(values.nbytes()) <= bucket_bytes) continue;
+    // any() would first copy the whole table to bools.
+    const auto users = values.amax(1).logical_or(values.amin(1)).to(at::kCPU, at::kFloat);
+    ranks.sum(users);
+    bytes += static_cast<int64_t>(users.nbytes());
+    const auto rows = users.nonzero().view(-1).to(values.device());
+    if (2 * rows.numel() > users.numel()) continue;  // As when the table is tied to the head.
+    sent.back() = values.index_select(0, rows);
+    excerpts.push_back({values, rows, sent.back()});
+  }
+  bytes += update_in_buckets(sent, bucket_bytes, /*widen=*/true,
+                             [&](const at::Tensor& flat) { ranks.sum(flat.mul_(share)); });
+  for (const auto& [whole, rows, values] : excerpts) whole.index_copy_(0, rows, values);
+  return bytes;
+}
+
+int64_t broadcast_tensors(const Transport& ranks, const std::vector<at::Tensor>& tensors,
+                          int64_t bucket_bytes) {
+  return update_in_buckets(tensors, bucket_bytes, /*widen=*/false,
+                           [&](const at::Tensor& flat) { ranks.broadcast(flat); });
 }
 
 }  // namespace thaw::detail

@@ -4,14 +4,23 @@
 #include <vector>
 
 #include <ATen/core/Tensor.h>
-#include <c10/util/FunctionRef.h>
+
+#include "train/checkpoint/transport.h"
 
 namespace thaw::detail {
 
-/// Lets `update` change each bucket in place, and writes what changed back to `tensors`. Returns
-/// the bytes of all buckets. They depend only on sizes and dtypes, so every rank has the same ones.
-/// With `widen`, floats narrower than float32 go as float32.
-int64_t update_in_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket_bytes, bool widen,
-                          c10::function_ref<void(const at::Tensor& flat)> update);
+struct Gradient {
+  at::Tensor values;
+  bool of_table = false;  ///< Most of its rows may be zero, as an embedding's are.
+};
+
+/// Replaces each with the sum over the ranks of `share` times it, without sending the rows of a
+/// table that no rank used. Returns the bytes exchanged.
+int64_t sum_gradients(const Transport& ranks, const std::vector<Gradient>& gradients, double share,
+                      int64_t bucket_bytes);
+
+/// From rank 0. Returns the bytes exchanged.
+int64_t broadcast_tensors(const Transport& ranks, const std::vector<at::Tensor>& tensors,
+                          int64_t bucket_bytes);
 
 }  // namespace thaw::detail

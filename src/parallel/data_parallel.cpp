@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <map>
 #include <unordered_set>
 #include <utility>
 
 #include <ATen/Context.h>
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <thaw/core/tree.h>
@@ -10,14 +12,13 @@
 #include <thaw/parallel/data_parallel.h>
 #include <thaw/random/state.h>
 
+#include "compat/tensor.h"
 #include "core/identity.h"
 #include "core/json.h"
 #include "core/messages.h"
 #include "core/paths.h"
 #include "core/trainable.h"
 #include "parallel/buckets.h"
-#include "parallel/gradient_stamps.h"
-#include "parallel/gradients.h"
 #include "train/checkpoint/transport.h"
 
 namespace thaw::parallel {
@@ -120,11 +121,9 @@ struct StepReport {
 };
 
 std::vector<StepReport> gather_reports(std::string_view caller, Transport& ranks,
-                                       const ModelTensors& tensors, StepReport own,
-                                       const detail::GradientStamps& averaged) {
+                                       const ModelTensors& tensors, StepReport own) {
   own.live_buffers = tensors.live_buffers;
   for (const auto& [_, parameter] : tensors.parameters) {
-    own.ran_backward = own.ran_backward || averaged.is_new(parameter.grad());
     own.parameters += !parameter.requires_grad()                     ? StepReport::frozen
                       : own.weight > 0 && parameter.grad().defined() ? StepReport::used
                                                                      : StepReport::unused;
@@ -182,15 +181,27 @@ std::vector<detail::Gradient> gradients_to_sum(const ModelTensors& tensors,
   return gradients;
 }
 
-int64_t broadcast_tensors(const Transport& ranks, const std::vector<at::Tensor>& tensors,
-                          int64_t bucket_bytes) {
-  return detail::update_in_buckets(tensors, bucket_bytes, /*widen=*/false,
-                                   [&](const at::Tensor& flat) { ranks.broadcast(flat); });
-}
-
 }  // namespace
 
-struct DataParallel::LastStep : detail::GradientStamps {};
+/// Tells whether a backward pass has run since gradients were last averaged.
+struct DataParallel::LastStep {
+  void add(const at::Tensor& gradient) {
+    if (!gradient.defined() || !gradient.has_storage()) return;
+    stamps.insert_or_assign(detail::memory_of(gradient), detail::VersionMark(gradient));
+  }
+
+  /// False for one that was added and has since been left alone, or only been set to zero.
+  bool is_new(const at::Tensor& gradient) const {
+    if (!gradient.defined() || !gradient.has_storage()) return gradient.defined();
+    const auto found = stamps.find(detail::memory_of(gradient));
+    // Where that tensor is gone, its memory has been used for another.
+    if (found == stamps.end() || found->second.tensor_is_gone()) return true;
+    const int64_t writes = found->second.changes_since();
+    return writes > 1 || (writes == 1 && gradient.any().item<bool>());
+  }
+
+  std::map<detail::WeakMemory, detail::VersionMark> stamps;
+};
 
 DataParallel::DataParallel(const Ranks& world, const StoredModuleRef& model,
                            const DataParallelOptions& options)
@@ -222,7 +233,7 @@ DataParallel::DataParallel(const Ranks& world, const StoredModuleRef& model,
   if (!transport_) return;
   Transport& ranks = *transport_;
   separate_default_generators(caller, ranks);
-  ranks.transfer([&] { broadcast_tensors(ranks, all, options.bucket_bytes); });
+  ranks.transfer([&] { detail::broadcast_tensors(ranks, all, options.bucket_bytes); });
 }
 
 int64_t DataParallel::average_gradients(std::optional<double> weight) const {
@@ -236,9 +247,12 @@ int64_t DataParallel::average_gradients(std::optional<double> weight) const {
   const ModelTensors tensors(model_);
   check_same(caller, ranks, "the model", tensors.describe());
   const bool lacks_weight = ranks.shared_unevenly.exchange(false) && !weight;
-  const auto reports =
-      gather_reports(caller, ranks, tensors,
-                     {.weight = weight.value_or(1), .lacks_weight = lacks_weight}, *last_step_);
+  const bool ran_backward = std::ranges::any_of(tensors.parameters, [&](const auto& entry) {
+    return last_step_->is_new(entry.second.grad());
+  });
+  const auto reports = gather_reports(
+      caller, ranks, tensors,
+      {.weight = weight.value_or(1), .ran_backward = ran_backward, .lacks_weight = lacks_weight});
   check_same_frozen_set(caller, tensors, reports);
   std::vector<double> weights(reports.size());
   std::ranges::transform(reports, weights.begin(), &StepReport::weight);
@@ -253,9 +267,9 @@ int64_t DataParallel::average_gradients(std::optional<double> weight) const {
   ranks.transfer([&] {
     bytes += detail::sum_gradients(ranks, gradients_to_sum(tensors, reports, ranks.rank), share,
                                    options_.bucket_bytes);
-    bytes += broadcast_tensors(ranks, buffers, options_.bucket_bytes);
+    bytes += detail::broadcast_tensors(ranks, buffers, options_.bucket_bytes);
   });
-  last_step_->clear();
+  last_step_->stamps.clear();
   for (const auto& [_, parameter] : tensors.parameters) last_step_->add(parameter.grad());
   return bytes;
 }

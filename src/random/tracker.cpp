@@ -35,10 +35,10 @@ void RngTracker::add(std::string name, uint64_t seed) {
          ". The streams are: ", detail::quote_list(names()), ".");
   }
   const auto low_bits = static_cast<uint32_t>(seed);
-  const auto twin = by_low_seed_bits_.lower_bound({low_bits, ""});
-  if (twin != by_low_seed_bits_.end() && twin->first == low_bits &&
-      streams_.at(twin->second)->seed() != seed) {
-    fail("RngTracker::add", "the seeds of ", quote(name), " and ", quote(twin->second),
+  const auto alike = by_low_seed_bits_.lower_bound({low_bits, ""});
+  if (alike != by_low_seed_bits_.end() && alike->first == low_bits &&
+      streams_.at(alike->second)->seed() != seed) {
+    fail("RngTracker::add", "the seeds of ", quote(name), " and ", quote(alike->second),
          " agree in their low 32 bits, which are all that the CPU's generator reads, so the two ",
          "would give the same numbers. Choose or derive another seed.");
   }

@@ -12,7 +12,7 @@
 #include "core/selection.h"
 #include "formats/entries.h"
 #include "formats/sparse.h"
-#include "weights/hook_runner.h"
+#include "weights/load_hooks.h"
 #include "weights/names.h"
 #include "weights/plan.h"
 #include "weights/prepare.h"

@@ -58,20 +58,19 @@ size_t find_column(const Role& role, const std::vector<std::string>& names, size
   if (found.size() == 1) return found[0];
   const auto flag = "--" + role.word + "-column";
   if (found.size() > 1) {
-    throw BadLine(line, "the " + role.word + " could be in " + noun + " " + quote(names[found[0]]) +
-                            " or " + quote(names[found[1]]) + "; rename one, or choose with " +
-                            flag);
+    throw BadLine(line, "the ", role.word, " could be in ", noun, " ", quote(names[found[0]]),
+                  " or ", quote(names[found[1]]), "; rename one, or choose with ", flag);
   }
   const auto present = " (found " + thaw::detail::quote_list(names, 12) + ")";
   if (!role.wanted.empty()) {
-    throw BadLine(line, "no " + noun + " is named " + quote(role.wanted) + present);
+    throw BadLine(line, "no ", noun, " is named ", quote(role.wanted), present);
   }
   if (!Role{role.word, role.usual_names, "", ""}.candidates(names).empty()) {
-    throw BadLine(line, quote(role.taken) + " cannot be both the text and the label; choose the " +
-                            role.word + " with " + flag);
+    throw BadLine(line, quote(role.taken), " cannot be both the text and the label; choose the ",
+                  role.word, " with ", flag);
   }
-  throw BadLine(line, "no " + noun + " is named \"" + role.word + "\" or the like" + present +
-                          "; add the name, or give the one to use with " + flag);
+  throw BadLine(line, "no ", noun, " is named \"", role.word, "\" or the like", present,
+                "; add the name, or give the one to use with ", flag);
 }
 
 }  // namespace
@@ -86,14 +85,13 @@ Columns find_columns(const std::vector<std::string>& names, const TableOptions& 
   const Columns columns{find_column(text_role(wanted), names, line, noun),
                         find_column(label_role(wanted), names, line, noun)};
   if (columns.text == columns.label) {
-    throw BadLine(line, quote(names[columns.text]) + " cannot be both the text and the label");
+    throw BadLine(line, quote(names[columns.text]), " cannot be both the text and the label");
   }
   for (size_t i = 0; i < names.size() && wanted.text.empty(); ++i) {
     if (i == columns.label || !is_second_text(names[i])) continue;
-    throw BadLine(line, "the " + noun + "s " + quote(names[columns.text]) + " and " +
-                            quote(names[i]) +
-                            " look like a pair of texts, and this trains on one; join them, or "
-                            "choose one with --text-column");
+    throw BadLine(line, "the ", noun, "s ", quote(names[columns.text]), " and ", quote(names[i]),
+                  " look like a pair of texts, and this trains on one; join them, or "
+                  "choose one with --text-column");
   }
   return columns;
 }

@@ -23,18 +23,13 @@ LabelSet labels_of(const std::vector<Example>& examples) {
 /// Where the header comes again, as it does in files that were joined: the places of its text and
 /// its label there.
 std::optional<Columns> as_header(const Record& fields, const Layout& layout) {
-  const auto place_of = [&](size_t column) {
-    const std::string& name = layout.names[column];
-    return static_cast<size_t>(std::ranges::find_if(fields,
-                                                    [&](std::string_view field) {
-                                                      // A TSV is also read with its quotes left in.
-                                                      if (field.size() > 1 &&
-                                                          field.front() == '"') {
-                                                        field = field.substr(1, field.size() - 2);
-                                                      }
-                                                      return is_same_name(field, name);
-                                                    }) -
-                               fields.begin());
+  const auto place_of = [&](size_t column) -> size_t {
+    const auto has_its_name = [&](std::string_view field) {
+      // A TSV is also read with its quotes left in.
+      if (field.size() > 1 && field.front() == '"') field = field.substr(1, field.size() - 2);
+      return is_same_name(field, layout.names[column]);
+    };
+    return std::ranges::find_if(fields, has_its_name) - fields.begin();
   };
   const size_t label = layout.header_line > 0 ? place_of(layout.columns.label) : fields.size();
   if (label == fields.size()) return std::nullopt;
@@ -50,11 +45,10 @@ void check_width(const Record& fields, const Layout& layout, size_t line) {
   const bool overflows =
       filled_width(fields) > width || (last_is_unused && fields.size() > layout.names.size());
   if (!overflows && fields.size() >= width) return;
-  throw BadLine(line, "this row has " + std::to_string(fields.size()) +
-                          (fields.size() == 1 ? " field and the " : " fields and the ") +
-                          (layout.header_line > 0 ? "header" : "first") + " has " +
-                          std::to_string(width) +
-                          "; a text with a separator or a line break needs quotes around it");
+  throw BadLine(line, "this row has ", fields.size(),
+                fields.size() == 1 ? " field and the " : " fields and the ",
+                layout.header_line > 0 ? "header" : "first", " has ", width,
+                "; a text with a separator or a line break needs quotes around it");
 }
 
 /// A stray quote at the start of a text runs on to the next one. `record` spans several lines.
@@ -77,9 +71,9 @@ void check_swallows_no_rows(Cursor record, const Layout& layout, const LabelSet&
   }
   // One of the lines holds the record's own label.
   if (rows < 2 || 2 * (rows - 1) < lines - 1) return;
-  throw BadLine(first_line, "the quote here joins " + std::to_string(lines) +
-                                " lines that are rows with labels of their own; a quote that is "
-                                "part of a text is written as \"\", with quotes around the text");
+  throw BadLine(first_line, "the quote here joins ", lines,
+                " lines that are rows with labels of their own; a quote that is "
+                "part of a text is written as \"\", with quotes around the text");
 }
 
 std::vector<Example> read_rows(const Layout& layout, bool honour_quotes) {
@@ -94,9 +88,8 @@ std::vector<Example> read_rows(const Layout& layout, bool honour_quotes) {
     if (is_filler(fields)) continue;
     if (const auto again = as_header(fields, layout)) {
       if (again->text == layout.columns.text && again->label == layout.columns.label) continue;
-      throw BadLine(record.line,
-                    "the header of line " + std::to_string(layout.header_line) +
-                        " comes again in another order; give joined files the same columns");
+      throw BadLine(record.line, "the header of line ", layout.header_line,
+                    " comes again in another order; give joined files the same columns");
     }
     check_width(fields, layout, record.line);
     if (!examples.empty() && fields[layout.columns.label].size() < 16 &&
@@ -161,9 +154,9 @@ size_t count_title_lines(std::string_view text, const Layout& layout,
                              !fields[layout.columns.label].empty();
     if (has_label || (is_like_row && (!other_labels.insert(fields[layout.columns.label]).second ||
                                       other_labels.size() > max_titles_like_rows))) {
-      throw BadLine(line, "this looks like a row, but the header is below it, on line " +
-                              std::to_string(layout.header_line) +
-                              "; move the header to the top, or remove the lines above it");
+      throw BadLine(line, "this looks like a row, but the header is below it, on line ",
+                    layout.header_line,
+                    "; move the header to the top, or remove the lines above it");
     }
   }
   return titles;

@@ -70,10 +70,10 @@ std::string decode_text(std::string_view bytes, const std::string& encoding) {
   if (text.starts_with("\uFEFF")) text.erase(0, 3);
   if (text.find('\r') != std::string::npos) unify_line_ends(text);
   if (U_SUCCESS(status)) return text;
-  throw BadLine(static_cast<size_t>(std::ranges::count(text, '\n')) + 1,
-                "this line is not valid " + name +
-                    "; name the file's encoding with --encoding, such as --encoding windows-1252 "
-                    "for Excel's plain \"CSV\"");
+  throw BadLine(static_cast<size_t>(std::ranges::count(text, '\n')) + 1, "this line is not valid ",
+                name,
+                "; name the file's encoding with --encoding, such as --encoding windows-1252 "
+                "for Excel's plain \"CSV\"");
 }
 
 }  // namespace finetune

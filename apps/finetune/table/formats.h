@@ -1,13 +1,16 @@
 // The readers behind parse_table. Each takes text that decode_text has made.
 #pragma once
 
+#include "core/messages.h"
 #include "table/table.h"
 
 namespace finetune {
 
 /// What a reader throws. parse_table adds the name of the file.
 struct BadLine : std::runtime_error {
-  BadLine(size_t line, const std::string& cause) : std::runtime_error(cause), line(line) {}
+  template <class... Parts>
+  BadLine(size_t line, const Parts&... parts)
+      : std::runtime_error(thaw::detail::concat(parts...)), line(line) {}
   size_t line;
 };
 

@@ -44,7 +44,7 @@ struct Members : rapidjson::BaseReaderHandler<> {
   bool Key(const char* text, size_t size, bool) {
     if (depth != 1) return true;
     const auto [member, is_new] = object.emplace(std::string(text, size), nullptr);
-    if (!is_new) throw BadLine(line, "the key " + quote(member.key()) + " comes twice");
+    if (!is_new) throw BadLine(line, "the key ", quote(member.key()), " comes twice");
     latest = &*member;
     return true;
   }
@@ -75,7 +75,7 @@ json parse_object(std::string_view source, size_t line) {
     const auto place = result.Offset() >= source.size()
                            ? "it ends too early"
                            : "it goes wrong at byte " + std::to_string(result.Offset() + 1);
-    throw BadLine(line, "this line is not a whole JSON object: " + place);
+    throw BadLine(line, "this line is not a whole JSON object: ", place);
   }
   if (!source.starts_with('{')) throw BadLine(line, "this line is not a JSON object");
   return std::move(members.object);
@@ -84,15 +84,14 @@ json parse_object(std::string_view source, size_t line) {
 std::string scalar_text(const json& object, const std::string& key, size_t line) {
   const auto& value = object.at(key);
   if (value.is_string()) return value.get<std::string>();
-  if (value.is_null()) throw BadLine(line, quote(key) + " is null or NaN");
+  if (value.is_null()) throw BadLine(line, quote(key), " is null or NaN");
   if (value.is_structured()) {
-    throw BadLine(line, quote(key) + " is an " + value.type_name() +
-                            ", not a single value; this trains on one text and one label, not on a "
-                            "multi-label task");
+    throw BadLine(line, quote(key), " is an ", value.type_name(),
+                  ", not a single value; this trains on one text and one label, not on a "
+                  "multi-label task");
   }
   if (value.is_number_float() && std::abs(value.get<double>()) >= 0x1p53) {
-    throw BadLine(line,
-                  quote(key) + " is a number too large to read exactly; put quotes around it");
+    throw BadLine(line, quote(key), " is a number too large to read exactly; put quotes around it");
   }
   // Data frames write the class 1 as 1.0 once their column has held a missing value.
   const auto text = value.dump();

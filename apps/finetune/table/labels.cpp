@@ -1,14 +1,173 @@
 #include "table/labels.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <map>
+#include <set>
 
-#include "table/label_checks.h"
 #include "table/unicode.h"
 
 namespace finetune {
 
 namespace {
+
+/// A long double, because a double would take long identifiers for one another.
+std::optional<long double> as_number(std::string_view label) {
+  long double value = 0;
+  if (label.starts_with('+')) label.remove_prefix(1);
+  const char* last = label.data() + label.size();
+  const auto [end, error] = std::from_chars(std::to_address(label.begin()), last, value);
+  if (error != std::errc() || end != last || !std::isfinite(value)) return std::nullopt;
+  return value;
+}
+
+bool is_among(std::string_view text, std::initializer_list<std::string_view> words) {
+  return std::ranges::count(words, fold_case(text)) > 0;
+}
+
+/// Refuses labels that would each become a class, though nobody meant them as one. `classes` are in
+/// the order of the file.
+class LabelChecks {
+ public:
+  LabelChecks(const Table& table, const std::vector<Class>& classes)
+      : table_(table), classes_(classes) {}
+
+  /// What spreadsheets and data frames write for no value. Some of it can also be a name.
+  void missing_values() const {
+    std::vector<size_t> sizes(classes_.size());
+    std::ranges::transform(classes_, sizes.begin(), &Class::examples);
+    std::ranges::sort(sizes);
+    const size_t usual = sizes[sizes.size() / 2];
+    for (const Class& each : classes_) {
+      const bool is_rare = each.examples == 1 || 10 * each.examples < usual;
+      if (is_among(each.name, {"nan", "-nan", "<na>", "\\n", "#n/a", "#na", "#value!", "#ref!",
+                               "#div/0!", "#name?", "#num!", "#null!", "#error!"}) ||
+          (is_rare && each.name.size() > 2 &&
+           each.name.find_first_not_of("-:") == std::string::npos) ||
+          (is_rare && is_among(each.name, {"n/a", "na", "nat", "null", "none", "nil", "undefined",
+                                           "-", "--", "?"}))) {
+        refuse(each, "stands for a missing value; label or remove the row, or rename the class");
+      }
+    }
+  }
+
+  void last_row() const {
+    const Example& last = table_.examples.back();
+    const Class& own = classes_.back();
+    const auto is_total = [](std::string_view text) {
+      if (text.ends_with(':')) text.remove_suffix(1);
+      return is_among(text, {"total", "totals", "grand total", "sum", "count", "rows"});
+    };
+    const bool is_alone = own.line == last.line && own.examples == 1;
+    const auto numbers = std::ranges::count_if(
+        classes_, [](const Class& each) { return as_number(each.name).has_value(); });
+    const bool others_repeat = 2 * classes_.size() <= table_.examples.size();
+    if ((is_total(last.text) && as_number(last.label)) ||
+        (is_alone && as_number(last.text) && (is_total(last.label) || others_repeat)) ||
+        (is_alone && others_repeat && as_number(last.label) && numbers == 1)) {
+      throw DataError(table_.file, last.line,
+                      "the last row, " + quote(last.text) + " with the label " + quote(last.label) +
+                          ", looks like a total and not an example; remove it");
+    }
+    for (const Class& other : classes_) {
+      if (is_alone && &other != &own && other.name.starts_with(own.name) &&
+          (other.examples > 1 || !table_.ends_in_line_break)) {
+        refuse(own, "occurs only on the last line, and is the start of " + quote(other.name) +
+                        "; the file seems to be cut off");
+      }
+    }
+  }
+
+  /// Many numbers that are not a count of classes.
+  void scores() const {
+    constexpr size_t most_grades = 21;
+    std::vector<long double> values;
+    for (const Class& each : classes_) {
+      std::string name = each.name;
+      std::ranges::replace(name, ',', '.');
+      if (const auto value = as_number(name)) values.push_back(*value);
+    }
+    if (values.size() < classes_.size() || values.size() < 5) return;
+    const bool are_whole = std::ranges::all_of(values, [](auto x) { return x == std::floor(x); });
+    const auto [low, high] = std::ranges::minmax(values);
+    const bool seldom_repeat = 2 * values.size() > table_.examples.size();
+    const bool are_many = values.size() > most_grades;
+    if (are_whole ? are_many && seldom_repeat && high - low > 2.0L * values.size()
+                  : are_many || seldom_repeat) {
+      throw DataError(table_.file, 0,
+                      "the " + std::to_string(table_.examples.size()) + " rows have " +
+                          std::to_string(values.size()) + " different numbers as labels, such as " +
+                          quote(classes_[0].name) +
+                          ". That is a regression task, and this trains a classifier; group the "
+                          "numbers into classes, or choose another --label-column");
+    }
+  }
+
+  /// Labels that are lists of other labels. The levels of a hierarchy keep their places.
+  void lists() const {
+    std::map<std::string_view, std::vector<size_t>> places;
+    for (const Class& each : classes_) {
+      for (size_t place = 0; const auto part : list_items(each.name))
+        places[part].push_back(place++);
+    }
+    for (const Class& each : classes_) {
+      const auto items = list_items(each.name);
+      const auto recurs = [&](std::string_view item) { return places[item].size() > 1; };
+      const auto moves = [&](std::string_view item) {
+        return std::ranges::min(places[item]) != std::ranges::max(places[item]);
+      };
+      if (items.size() > 1 && std::ranges::all_of(items, recurs) &&
+          std::ranges::any_of(items, moves)) {
+        refuse(each,
+               "is a list of labels. That is a multi-label task, and this trains a classifier with "
+               "one label for each text; keep one, or rename the class");
+      }
+    }
+  }
+
+  void spellings() const {
+    std::map<std::string, const Class*> cases;
+    std::map<std::string, const Class*> looks;
+    std::map<long double, const Class*> numbers;
+    for (const Class& each : classes_) {
+      const auto check = [&](const Class* first, const std::string& relation) {
+        if (first == &each) return;
+        refuse(each, relation + quote(first->name) + " on line " + std::to_string(first->line) +
+                         "; spell them alike, or give them different names");
+      };
+      check(cases.emplace(fold_case(visible_form(each.name)), &each).first->second,
+            "differs only in case from ");
+      check(looks.emplace(loose_form(each.name), &each).first->second,
+            "differs only in its form from ");
+      auto number = as_number(each.name);
+      if (is_among(each.name, {"true", "false"})) number = is_among(each.name, {"true"}) ? 1 : 0;
+      if (number) check(numbers.emplace(*number, &each).first->second, "is the same number as ");
+    }
+  }
+
+ private:
+  /// Of "a,b", and of "['a', 'b']" as a data frame writes a list.
+  static std::vector<std::string_view> list_items(std::string_view label) {
+    constexpr std::string_view around = " []()'\"";
+    std::vector<std::string_view> items;
+    for (size_t begin = 0; begin < label.size();) {
+      const size_t end = std::min(label.find_first_of(",;|", begin), label.size());
+      auto item = label.substr(begin, end - begin);
+      item.remove_prefix(std::min(item.find_first_not_of(around), item.size()));
+      if (!item.empty()) items.push_back(item.substr(0, item.find_last_not_of(around) + 1));
+      begin = end + 1;
+    }
+    return items;
+  }
+
+  [[noreturn]] void refuse(const Class& each, const std::string& cause) const {
+    throw DataError(table_.file, each.line, "the label " + quote(each.name) + " " + cause);
+  }
+
+  const Table& table_;
+  const std::vector<Class>& classes_;
+};
 
 /// So that the labels 0 to 11 are the classes 0 to 11.
 std::pair<size_t, std::string_view> label_order(const Class& each) {
@@ -32,7 +191,17 @@ Classes::Classes(const Table& table) {
     }
     ++classes_[spelling->second].examples;
   }
-  check_labels(table, classes_);
+  const LabelChecks check(table, classes_);
+  check.missing_values();
+  check.scores();
+  check.lists();
+  check.spellings();
+  check.last_row();
+  if (classes_.size() < 2) {
+    throw DataError(
+        table.file, 0,
+        "every row has the label " + quote(classes_[0].name) + ", and a classifier needs two");
+  }
   std::ranges::sort(classes_, {}, label_order);
   for (const auto& each : classes_) by_look_.emplace(visible_form(each.name), by_look_.size());
 }

@@ -62,14 +62,14 @@ std::pair<size_t, size_t> measure_rows(Cursor cursor) {
 Layout find_numbered_columns(std::string_view text) {
   Layout layout;
   size_t most = 0;
-  char rival = 0;
+  char tied = 0;
   for (const char separator : {'\t', ',', ';', '|'}) {
     const Cursor cursor{text, 1, separator};
     const auto [width, alike] =
         std::max(measure_rows(cursor), measure_rows({text, 1, separator, separator != '\t'}),
                  [](const auto& a, const auto& b) { return a.second < b.second; });
     if (width < 2 || alike < most) continue;
-    rival = alike == most ? separator : '\0';
+    tied = alike == most ? separator : '\0';
     if (alike == most) continue;
     most = alike;
     layout = {.body = cursor};
@@ -77,9 +77,9 @@ Layout find_numbered_columns(std::string_view text) {
       layout.names.push_back(std::to_string(layout.names.size() + 1));
   }
   if (most == 0) throw BadLine(1, "the first row has one field, and needs a text and a label");
-  if (rival != 0 && layout.body.separator != '\t') {
-    throw BadLine(1, "the separator could be " + quote({&layout.body.separator, 1}) + " or " +
-                         quote({&rival, 1}) + "; add a header, or put quotes around the texts");
+  if (tied != 0 && layout.body.separator != '\t') {
+    throw BadLine(1, "the separator could be ", quote({&layout.body.separator, 1}), " or ",
+                  quote({&tied, 1}), "; add a header, or put quotes around the texts");
   }
   return layout;
 }
@@ -90,8 +90,8 @@ std::optional<size_t> column_number(const std::string& flag, const std::string& 
   size_t number = 0;
   const char* last = given.data() + given.size();
   if (std::from_chars(given.data(), last, number).ptr != last || number < 1 || number > width) {
-    throw BadLine(1, "with --no-header, " + flag + " is a number from 1 to " +
-                         std::to_string(width) + ", not " + quote(given));
+    throw BadLine(1, "with --no-header, ", flag, " is a number from 1 to ", width, ", not ",
+                  quote(given));
   }
   return number - 1;
 }
@@ -100,8 +100,8 @@ Columns choose_by_number(size_t width, const TableOptions& options) {
   const auto text = column_number("--text-column", options.text, width);
   const auto label = column_number("--label-column", options.label, width);
   if (width > 2 && !(text && label)) {
-    throw BadLine(1, "there are " + std::to_string(width) +
-                         " columns; give the numbers of two with --text-column and --label-column");
+    throw BadLine(1, "there are ", width,
+                  " columns; give the numbers of two with --text-column and --label-column");
   }
   if (text && text == label) throw BadLine(1, "one column cannot be both the text and the label");
   const size_t text_column = text.value_or(1 - label.value_or(1));
@@ -121,9 +121,9 @@ Layout find_layout(std::string_view text, const TableOptions& options) {
     layout.columns = find_columns(layout.names, options, layout.header_line, "column");
   } catch (const BadLine& error) {
     if (count_roles(layout.names, {}) == 2) throw;
-    throw BadLine(error.line, std::string(error.what()) +
-                                  ". If the file has no header, pass --no-header with the columns' "
-                                  "numbers, as in --text-column 1 --label-column 2");
+    throw BadLine(error.line, error.what(),
+                  ". If the file has no header, pass --no-header with the columns' "
+                  "numbers, as in --text-column 1 --label-column 2");
   }
   return layout;
 }

@@ -12,7 +12,7 @@ Record Cursor::take_record() {
   Record fields{take_field()};
   while (consume(separator)) {
     if (fields.size() == max_columns) {
-      throw BadLine(line, "there are more than " + std::to_string(max_columns) + " columns");
+      throw BadLine(line, "there are more than ", max_columns, " columns");
     }
     fields.push_back(take_field());
   }
@@ -58,8 +58,8 @@ std::string Cursor::take_quoted_field() {
   skip_spaces();
   if (at_field_end()) return std::string(trim(field));
   if (line > opening_line) {
-    throw BadLine(opening_line, "a quote is never closed, or the quote on line " +
-                                    std::to_string(line) + " should be doubled (\"\")");
+    throw BadLine(opening_line, "a quote is never closed, or the quote on line ", line,
+                  " should be doubled (\"\")");
   }
   throw BadLine(line, "text follows a closing quote; a quote inside quotes is written as \"\"");
 }

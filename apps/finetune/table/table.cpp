@@ -31,7 +31,7 @@ void refuse_other_formats(std::string_view bytes) {
       {"version https://git-lfs", "a Git LFS pointer; run \"git lfs pull\" to get the data"},
   };
   for (const auto& [signature, what] : signatures) {
-    if (bytes.starts_with(signature)) throw BadLine(0, "this is " + std::string(what));
+    if (bytes.starts_with(signature)) throw BadLine(0, "this is ", what);
   }
 }
 
@@ -60,8 +60,8 @@ Table parse_table(std::string bytes, std::string_view file, const TableOptions& 
     const auto text = decode_text(std::exchange(bytes, {}), options.encoding);
     if (trim(text).empty()) throw BadLine(0, "the file is empty");
     if (const auto lines = std::ranges::count(text, '\n'); lines > max_lines) {
-      throw BadLine(0, "the file has " + with_commas(lines) + " lines, and the limit is " +
-                           with_commas(max_lines));
+      throw BadLine(0, "the file has ", with_commas(lines), " lines, and the limit is ",
+                    with_commas(max_lines));
     }
     Table table = is_json(text) ? parse_json_lines(text, options) : parse_delimited(text, options);
     table.file = file;

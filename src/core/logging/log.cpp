@@ -29,19 +29,6 @@ Logging& logging() {
   return *instance;
 }
 
-spdlog::level::level_enum to_spdlog(LogLevel level) {
-  switch (level) {
-    case LogLevel::debug:
-      return spdlog::level::debug;
-    case LogLevel::info:
-      return spdlog::level::info;
-    case LogLevel::warning:
-      return spdlog::level::warn;
-    default:
-      return spdlog::level::err;
-  }
-}
-
 }  // namespace
 
 void set_log_level(LogLevel level) { logging().level = level; }
@@ -58,8 +45,12 @@ void detail::write_log(LogLevel level, std::string_view message) {
   if (const LogSink sink = logging().sink) {
     sink(level, message);
   } else {
-    logging().to_stderr.log(to_spdlog(level),
-                            spdlog::string_view_t(message.data(), message.size()));
+    using namespace spdlog::level;
+    const auto own = level == LogLevel::debug     ? debug
+                     : level == LogLevel::info    ? info
+                     : level == LogLevel::warning ? warn
+                                                  : err;
+    logging().to_stderr.log(own, spdlog::string_view_t(message.data(), message.size()));
   }
 }
 

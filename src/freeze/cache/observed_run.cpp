@@ -19,23 +19,23 @@ bool is_dense(const at::Tensor& tensor) {
                                !tensor.is_quantized() && !tensor.is_meta());
 }
 
-struct TensorTraffic {
+struct TensorUses {
   /// Those that it read and had not made, in order.
   std::vector<WeakTensor> read;
   std::set<WeakTensor> made;
 };
 
 /// The `inputs` count as made.
-TensorTraffic watch_tensors(const Tensors& inputs, const std::function<void()>& code) {
-  TensorTraffic traffic;
+TensorUses watch_tensors(const Tensors& inputs, const std::function<void()>& code) {
+  TensorUses uses;
   std::set<WeakTensor> read;
   const auto note_made = [&](const at::Tensor& tensor) {
     const WeakTensor weak(tensor);
-    if (!read.contains(weak)) traffic.made.insert(weak);
+    if (!read.contains(weak)) uses.made.insert(weak);
   };
   const auto note_read = [&](const at::Tensor& tensor) {
     const WeakTensor weak(tensor);
-    if (!traffic.made.contains(weak) && read.insert(weak).second) traffic.read.push_back(weak);
+    if (!uses.made.contains(weak) && read.insert(weak).second) uses.read.push_back(weak);
   };
   for (const auto& input : inputs) for_each_tensor(input, note_made);
   const OpWatcher watcher(
@@ -47,7 +47,7 @@ TensorTraffic watch_tensors(const Tensors& inputs, const std::function<void()>& 
         for (const auto& output : outputs) for_each_tensor(output, note_made);
       });
   code();
-  return traffic;
+  return uses;
 }
 
 }  // namespace
@@ -71,9 +71,9 @@ Tensors copies_of(Tensors tensors) {
 
 bool keeps_a_tensor(const Tensors& inputs, const std::function<void(const Tensors&)>& run) {
   Tensors copies = copies_of(inputs);
-  const TensorTraffic traffic = watch_tensors(copies, [&] { run(copies); });
+  const TensorUses uses = watch_tensors(copies, [&] { run(copies); });
   copies.clear();
-  return !std::ranges::all_of(traffic.made, &WeakTensor::expired);
+  return !std::ranges::all_of(uses.made, &WeakTensor::expired);
 }
 
 ObservedRun::ObservedRun(const StageFunction& stage, const Tensors& inputs,
@@ -82,17 +82,17 @@ ObservedRun::ObservedRun(const StageFunction& stage, const Tensors& inputs,
   std::vector<int64_t> versions(inputs.size());
   std::ranges::transform(inputs, versions.begin(), version_of);
   const uint64_t stamp = stamp_of(weights);
-  TensorTraffic traffic;
+  TensorUses uses;
   const RngRecording random = RngRecording::record([&] {
     const at::AutoGradMode to_see_what_trains(!c10::InferenceMode::is_enabled());
-    traffic = watch_tensors(inputs, [&] { outputs = stage(inputs); });
+    uses = watch_tensors(inputs, [&] { outputs = stage(inputs); });
   });
 
   std::set<const void*> own;
   for (const auto& weight : weights) own.insert(identity_of(weight));
   Digest reads;
   bool reads_what_trains = false;
-  for (const auto& weak : traffic.read) {
+  for (const auto& weak : uses.read) {
     const at::Tensor tensor(weak.lock());
     if (!tensor.defined()) continue;  // A temporary, such as a number.
     if (own.contains(identity_of(tensor))) {

@@ -75,7 +75,7 @@ bool PaddingCheck::explains_gradient(const at::Tensor& tensor) const {
 }
 
 PaddingUse PaddingCheck::conclude(const Tensors& results) const try {
-  if (is_spoilt_) return PaddingUse::unknown;
+  if (is_inconclusive_) return PaddingUse::unknown;
   const auto generator = new_generator(at::kCPU, 0);
   Tensors roots;
   Tensors mixes;

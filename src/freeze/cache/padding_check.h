@@ -31,7 +31,7 @@ class PaddingCheck {
   /// Whether the gradient of `tensor` goes to the followed outputs and nowhere else.
   bool explains_gradient(const at::Tensor& tensor) const;
   /// A followed value has reached the result by a way that has no gradient.
-  void spoil() { is_spoilt_ = true; }
+  void mark_inconclusive() { is_inconclusive_ = true; }
 
   /// The outputs that are followed.
   size_t size() const { return leaves_.size(); }
@@ -47,7 +47,7 @@ class PaddingCheck {
   Tensors paddings_;
   Tensors uses_;
   Tensors use_masks_;
-  bool is_spoilt_ = false;
+  bool is_inconclusive_ = false;
   Tensors running_inputs_;  // Those of the running operator that are on the graph.
   std::optional<OpWatcher> watcher_;
 };

@@ -84,20 +84,20 @@ std::shared_ptr<const StagePlan> CachePass::make_plan(const Request& request, Te
     fail(options_.caller, "there are ", batch.size(), " ids, but no input of the first stage has ",
          "a dimension of that size.");
   }
-  std::map<size_t, OutputRef> lent;
+  std::map<size_t, OutputRef> sources;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (const auto source = source_of(inputs[i])) lent[i] = *source;
+    if (const auto source = source_of(inputs[i])) sources[i] = *source;
   }
-  for (const auto& [i, source] : lent) fill_deferred(inputs[i], peek(source));
+  for (const auto& [i, source] : sources) fill_deferred(inputs[i], peek(source));
   Examination found = examine_stage(request, stage.weights, batch);
   outputs = std::move(found.outputs);
   if (!found.plan) {
     if (!found.objection.empty()) state_->give_up(stage, found.objection);
-    for (const auto& [_, source] : lent) graph_.keep(source);
-    padding_check_.spoil();
+    for (const auto& [_, source] : sources) graph_.keep(source);
+    padding_check_.mark_inconclusive();
     return nullptr;
   }
-  for (const auto& [i, source] : lent) defer(inputs[i], source);
+  for (const auto& [i, source] : sources) defer(inputs[i], source);
   constexpr size_t most_plans = 1024;  // An argument may be another at each step.
   if (stage.plans.size() == most_plans) stage.plans.pop_back();
   return stage.plans.emplace_back(std::move(found.plan));

@@ -2,7 +2,9 @@
 #include "formats/folder.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <list>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +18,7 @@
 
 #include "compat/tensor.h"
 #include "core/files.h"
+#include "core/json.h"
 #include "core/messages.h"
 #include "core/paths.h"
 #include "text/encoder/architectures.h"
@@ -165,6 +168,37 @@ class ModelFolder {
   EncoderConfig config_;
 };
 
+/// None if the folder has no modules.json.
+detail::SentenceFiles read_sentence_files(std::string_view caller,
+                                          const std::filesystem::path& folder) {
+  constexpr auto list = "modules.json";
+  constexpr size_t max_bytes = size_t{1} << 30;
+  detail::SentenceFiles files;
+  const auto take = [&](const std::filesystem::path& name) {
+    if (detail::is_listed(folder / name))
+      files[name] = detail::read_file(caller, folder / name, max_bytes);
+  };
+  if (!detail::is_listed(folder / list)) return files;
+  for (const char* name :
+       {list, "sentence_bert_config.json", "config_sentence_transformers.json"}) {
+    take(name);
+  }
+  for (const Json& module : detail::parse_json(caller, files.at(list), concat(folder / list))) {
+    const Json path = module.is_object() ? module.value("path", Json()) : Json();
+    if (!path.is_string() || path.get<std::string>().empty() || path == ".")
+      continue;  // The encoder itself.
+    const std::filesystem::path subfolder = path.get<std::string>();
+    if (!detail::is_plain_file_name(subfolder.native())) {
+      detail::fail(caller, folder / list, " puts a module in ", subfolder,
+                   ", which is not a plain name.");
+    }
+    for (const char* name : {"config.json", "model.safetensors", "pytorch_model.bin"}) {
+      take(subfolder / name);
+    }
+  }
+  return files;
+}
+
 Json folder_config(const Encoder& encoder, std::string_view task) {
   Json json = detail::config_to_json(encoder->config());
   json["architectures"] = {concat(architecture_of(encoder->config()).class_prefix, task)};
@@ -205,7 +239,7 @@ Encoder load_encoder(const std::filesystem::path& folder, const ModelOptions& op
       weights, [](const auto& entry) { return entry.first.ends_with("pooler.dense.weight"); });
   Encoder encoder = source.encoder(weights, with_pooler, options);
   detail::EncoderParts::of(*encoder).sentence_files =
-      std::make_shared<detail::SentenceFiles>(detail::read_sentence_files(caller, folder));
+      std::make_shared<detail::SentenceFiles>(read_sentence_files(caller, folder));
   return encoder;
 }
 

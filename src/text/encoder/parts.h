@@ -1,10 +1,11 @@
 // The children of the encoder. Padded tensors pass between them.
 #pragma once
 
+#include <filesystem>
+#include <map>
 #include <vector>
 
 #include "text/encoder/layer.h"
-#include "text/encoder/sentence_files.h"
 
 namespace thaw::detail::encoder {
 
@@ -55,6 +56,10 @@ THAW_MODULE(Pooler);
 }  // namespace thaw::detail::encoder
 
 namespace thaw::detail {
+
+/// The files that make a model folder one for sentence-transformers, by their path in it. An
+/// encoder carries them from the folder that it came from to those that it is saved in.
+using SentenceFiles = std::map<std::filesystem::path, std::string>;
 
 struct EncoderParts {
   /// On the CPU and uninitialised. `config` has been checked.

@@ -6,8 +6,8 @@
 #include "core/files.h"
 #include "core/messages.h"
 #include "core/ownership.h"
-#include "text/inversion/placeholders.h"
 #include "text/inversion/sources.h"
+#include "text/inversion/table.h"
 
 namespace thaw::text {
 namespace {

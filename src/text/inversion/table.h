@@ -1,12 +1,14 @@
 // An encoder's embedding table, and all that must change size with it.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 
 #include <thaw/core/module_ref.h>
+#include <thaw/text/vocabulary.h>
 
 namespace thaw::detail {
 
@@ -41,6 +43,19 @@ class EmbeddingTable {
   std::vector<at::Tensor> biases_;   // Those of tied heads, which have an entry for each row.
   std::vector<ModuleRef> owners_;
 };
+
+struct PlaceholderRows {
+  std::string token;
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+/// In the order of their ids. No `tokens` means all. "tok_1" may be listed beside "tok", as
+/// load_textual_inversion returns them. Any other token, or a missing row, is an Error.
+std::vector<PlaceholderRows> select_placeholders(std::string_view caller,
+                                                 const text::Vocabulary& tokenizer,
+                                                 const EmbeddingTable& table,
+                                                 const std::vector<std::string>& tokens);
 
 /// An Error from `caller` if a TrainableTokens lives on the table.
 void check_not_training(std::string_view caller, const EmbeddingTable& table);

@@ -20,7 +20,7 @@
 #include "compat/graph.h"
 #include "compat/op_watcher.h"
 #include "core/messages.h"
-#include "text/inversion/placeholders.h"
+#include "text/inversion/table.h"
 
 namespace thaw::detail {
 namespace {

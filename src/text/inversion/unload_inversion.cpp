@@ -5,7 +5,7 @@
 
 #include <thaw/text/textual_inversion.h>
 
-#include "text/inversion/placeholders.h"
+#include "text/inversion/table.h"
 #include "text/tokenizer/vocabulary_access.h"
 
 namespace thaw::text {

@@ -76,8 +76,7 @@ class NormalizedText {
   /// Decomposition orders each run of marks by class.
   void flush_marks() {
     if (marks_.empty()) return;
-    std::stable_sort(marks_.begin(), marks_.end(),
-                     [](const Mark& a, const Mark& b) { return a.first < b.first; });
+    std::ranges::stable_sort(marks_, {}, &Mark::first);
     for (const Mark& mark : marks_) add(mark.second);
     marks_.clear();
   }

@@ -137,7 +137,7 @@ TokenizerFolder::TokenizerFolder(const fs::path& path, std::string_view prefix) 
 
   // A dangling link counts as a file, so that it is reported rather than passed over.
   const auto existing = [&](const std::string& name) {
-    return fs::exists(fs::symlink_status(folder / name, error)) ? folder / name : fs::path();
+    return is_listed(folder / name) ? folder / name : fs::path();
   };
   description = JsonValue::read(existing(main_names[0]));
   word_list = existing(main_names[1]);

@@ -55,8 +55,7 @@ std::vector<AddedToken> read_added_tokens(const TokenizerFolder& folder) {
       tokens.push_back({.content = content, .id = read_id(id)});
     }
   }
-  std::stable_sort(tokens.begin(), tokens.end(),
-                   [](const AddedToken& a, const AddedToken& b) { return a.id < b.id; });
+  std::ranges::stable_sort(tokens, {}, &AddedToken::id);
   return tokens;
 }
 

@@ -67,12 +67,6 @@ int64_t TokenizerState::add(AddedToken token) {
   return added_.emplace_back(std::move(token)).id;
 }
 
-TokenizerState TokenizerState::without_added_tokens() const {
-  TokenizerState bare(segmenter_);
-  bare.settings = settings;
-  return bare;
-}
-
 void TokenizerState::set_special_tokens(const text::SpecialTokens& tokens) {
   const auto add_special = [&](const std::string& token) {
     return add({.content = token, .special = true, .normalized = false});

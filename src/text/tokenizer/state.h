@@ -35,6 +35,7 @@ class TokenizerState {
       : segmenter_(std::move(segmenter)) {}
 
   const Segmenter& segmenter() const { return *segmenter_; }
+  const std::shared_ptr<const Segmenter>& shared_segmenter() const { return segmenter_; }
   const std::vector<AddedToken>& added() const { return added_; }
   /// Null unless the token was added.
   const AddedToken* find_added(std::string_view token) const;
@@ -52,8 +53,6 @@ class TokenizerState {
   /// Returns the id: the token's own if it has one, else the next. The id in `token` is ignored.
   /// Adding a token again can only make it special.
   int64_t add(AddedToken token);
-  /// The same settings without the added tokens.
-  TokenizerState without_added_tokens() const;
 
   /// Appends the ids of `text`, which is valid UTF-8.
   void split(std::string_view text, const text::EncodeOptions& options,

@@ -114,7 +114,8 @@ void Tokenizer::remove_tokens(const std::vector<std::string>& tokens) {
       }
     }
   }
-  auto next = std::make_shared<detail::TokenizerState>(state_->without_added_tokens());
+  auto next = std::make_shared<detail::TokenizerState>(state_->shared_segmenter());
+  next->settings = state_->settings;
   for (const detail::AddedToken& token : state_->added()) {
     if (!removed.contains(token.content)) next->add(token);
   }

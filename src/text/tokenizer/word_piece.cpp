@@ -66,7 +66,7 @@ std::optional<int64_t> WordPiece::find_continuation(std::string_view piece) cons
 }
 
 std::string WordPiece::join(const std::vector<std::string_view>& tokens) const {
-  static constexpr std::array<std::string_view, 9> clinging = {".",  "?",  "!",   ",",  "n't",
+  static constexpr std::array<std::string_view, 9> unspaced = {".",  "?",  "!",   ",",  "n't",
                                                                "'m", "'s", "'ve", "'re"};
   std::string text;
   for (size_t i = 0; i < tokens.size(); ++i) {
@@ -74,7 +74,7 @@ std::string WordPiece::join(const std::vector<std::string_view>& tokens) const {
     const auto starts_token = [&](std::string_view start) { return token.starts_with(start); };
     if (i > 0 && starts_token(continuation)) {
       token.remove_prefix(continuation.size());
-    } else if (i > 0 && std::ranges::none_of(clinging, starts_token)) {
+    } else if (i > 0 && std::ranges::none_of(unspaced, starts_token)) {
       text += ' ';
     }
     text += token;

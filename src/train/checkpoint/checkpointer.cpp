@@ -3,9 +3,9 @@
 #include <ATen/Parallel.h>
 #include <dlfcn.h>
 
+#include <thaw/core/lifetime.h>
 #include <thaw/train/checkpoint.h>
 
-#include "core/borrowed.h"
 #include "core/files.h"
 #include "train/checkpoint/parts.h"
 #include "train/checkpoint/retention.h"
@@ -67,20 +67,39 @@ bool is_one_of_several_ranks() {
   return launched_processes() > 1 && mpi_says("MPI_Initialized") && !mpi_says("MPI_Finalized");
 }
 
-detail::Borrowed list_borrowed(const CheckpointOptions& options) {
-  detail::Borrowed borrowed;
-  borrowed.add("the optimizer", options.optimizer);
-  borrowed.add("the Freezer", options.freezer);
-  borrowed.add("the RngTracker", options.rng);
-  borrowed.add("the World", options.ranks);
-  for (const auto& [name, optimizer] : options.optimizers) {
-    borrowed.add("the optimizer " + detail::quote(name), optimizer);
+/// The objects that the options point at, of those that have a Lifetime.
+class Borrowed {
+ public:
+  explicit Borrowed(const CheckpointOptions& options) {
+    add("the optimizer", options.optimizer);
+    add("the Freezer", options.freezer);
+    add("the RngTracker", options.rng);
+    add("the World", options.ranks);
+    for (const auto& [name, optimizer] : options.optimizers) {
+      add("the optimizer " + detail::quote(name), optimizer);
+    }
+    for (const auto& [name, ref] : options.state) {
+      add("the state " + detail::quote(name), ref.state().get());
+    }
   }
-  for (const auto& [name, ref] : options.state) {
-    borrowed.add("the state " + detail::quote(name), ref.state().get());
+
+  void check(std::string_view caller) const {
+    for (const auto& [description, life] : lives_) {
+      if (!life.expired()) continue;
+      fail(caller, description, " that it was given has since been destroyed or moved from.");
+    }
   }
-  return borrowed;
-}
+
+ private:
+  template <class Object>
+  void add(std::string description, const Object* object) {
+    if (const auto* lifetime = dynamic_cast<const detail::Lifetime*>(object)) {
+      lives_.emplace_back(std::move(description), watch_lifetime(*lifetime));
+    }
+  }
+
+  std::vector<std::pair<std::string, std::weak_ptr<const void>>> lives_;
+};
 
 }  // namespace
 
@@ -166,7 +185,7 @@ struct Checkpointer::Run {
   std::vector<detail::RunPart> parts = detail::list_parts(model, options);
   std::shared_ptr<detail::RunCheckpoints> own_checkpoints = detail::RunCheckpoints::of(model);
   std::shared_ptr<detail::CheckpointFolder> held;
-  detail::Borrowed borrowed = list_borrowed(options);
+  Borrowed borrowed{options};
 };
 
 Checkpointer::Checkpointer(const fs::path& folder, const StoredModuleRef& model,

@@ -115,15 +115,12 @@ std::shared_ptr<CheckpointFolder> CheckpointFolder::take(std::string_view caller
   const std::lock_guard lock(mutex);
   std::erase_if(taken, [](const auto& entry) { return entry.expired(); });
   for (const auto& entry : taken) {
-    if (auto held = entry.lock(); held && held->is(folder)) return held;
+    if (auto held = entry.lock(); held && held->lock_.holds(folder)) return held;
   }
   auto held = std::make_shared<CheckpointFolder>(caller, folder);
   taken.push_back(held);
   return held;
 }
-
-CheckpointFolder::CheckpointFolder(std::string_view caller, const fs::path& folder)
-    : lock_(caller, folder, FolderLock::Span::run) {}
 
 void clear_leftovers(std::string_view caller, const fs::path& folder) {
   // Version 1 moved a checkpoint to the second of these to remove it.

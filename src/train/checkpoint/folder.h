@@ -37,9 +37,9 @@ class CheckpointFolder {
   /// An error if another process has it.
   static std::shared_ptr<CheckpointFolder> take(std::string_view caller,
                                                 const std::filesystem::path& folder);
-  CheckpointFolder(std::string_view caller, const std::filesystem::path& folder);
+  CheckpointFolder(std::string_view caller, const std::filesystem::path& folder)
+      : lock_(caller, folder, FolderLock::Span::run) {}
 
-  bool is(const std::filesystem::path& folder) const { return lock_.holds(folder); }
   /// To be held around each change.
   std::mutex& mutex() { return mutex_; }
 

@@ -6,7 +6,6 @@
 #include "core/json.h"
 #include "core/messages.h"
 #include "train/checkpoint/optimizer_state.h"
-#include "train/checkpoint/random_state.h"
 
 namespace thaw::detail {
 namespace {

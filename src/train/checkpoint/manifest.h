@@ -20,6 +20,9 @@ inline constexpr auto tensors = "tensors";
 inline constexpr auto freezer = "freezer";
 }  // namespace part_name
 
+/// The text of the random part which says that the run had a tracker, even one with no streams.
+inline constexpr auto has_tracker_key = "has_tracker";
+
 using Settings = std::map<std::string, std::string>;
 
 struct Manifest {
@@ -31,7 +34,7 @@ struct Manifest {
 
   Progress progress;  ///< Without its tensors.
   Settings settings;
-  std::optional<KeepBest> best;  ///< The contest that it took part in.
+  std::optional<KeepBest> best;  ///< What the run that saved it ranked by.
   std::map<std::string, Part> parts;
   int64_t ranks = 1;
   int64_t threads = 1;

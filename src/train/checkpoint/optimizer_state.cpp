@@ -1,15 +1,22 @@
 #include "train/checkpoint/optimizer_state.h"
 
+#include <cmath>
+#include <set>
+#include <string>
 #include <unordered_map>
 #include <unordered_set>
 
 #include <c10/util/Type.h>
 #include <torch/optim.h>
+#include <torch/optim/optimizer.h>
+
+#include <thaw/core/stateful.h>
 
 #include "core/identity.h"
+#include "core/json.h"
 #include "core/messages.h"
-#include "train/checkpoint/optimizer_rates.h"
 #include "train/optim/adamw_state.h"
+#include "train/optim/rate_history.h"
 
 namespace thaw::detail {
 namespace {
@@ -93,27 +100,6 @@ const OptimizerKind& find_optimizer_kind(const optim::Optimizer& optimizer) {
        "a thaw::Stateful, and give it to `state`.");
 }
 
-/// The options of each parameter's group. A parameter that joins a group later has the defaults.
-class GroupOptions {
- public:
-  explicit GroupOptions(const optim::Optimizer& optimizer) : defaults_(&optimizer.defaults()) {
-    for (const auto& group : optimizer.param_groups()) {
-      for (const auto& parameter : group.params()) {
-        options_[identity_of(parameter)] = &group.options();
-      }
-    }
-  }
-
-  const optim::OptimizerOptions& of(const at::Tensor& parameter) const {
-    const auto found = options_.find(identity_of(parameter));
-    return found == options_.end() ? *defaults_ : *found->second;
-  }
-
- private:
-  const optim::OptimizerOptions* defaults_;
-  std::unordered_map<void*, const optim::OptimizerOptions*> options_;
-};
-
 void read_fields(const StateDict& saved, const std::string& name, const at::Tensor& parameter,
                  const StateFields& fields) {
   const auto read = [&](const char* field, at::IntArrayRef shape) {
@@ -151,6 +137,71 @@ std::optional<std::string> name_as_rows(const at::Tensor& parameter, const State
     }
   }
   return std::nullopt;
+}
+
+/// In the text of the rates, a group is known by its parameters.
+using GroupNames = std::set<std::string>;
+/// Under an LrScheduler: the full rate that the program gave, and the one in force.
+using FullRates = std::map<GroupNames, std::pair<double, double>>;
+
+std::vector<GroupNames> names_of_groups(const torch::optim::Optimizer& optimizer,
+                                        const StateDict& parameters) {
+  std::unordered_map<const void*, std::string> names;
+  for (const auto& [name, parameter] : parameters) names[identity_of(parameter)] = name;
+  std::vector<GroupNames> groups;
+  for (const auto& group : optimizer.param_groups()) {
+    GroupNames& members = groups.emplace_back();
+    for (const auto& tensor : group.params()) members.insert(names.at(identity_of(tensor)));
+  }
+  return groups;
+}
+
+/// `parameters` names all those of the optimizer.
+std::string describe_rates(const torch::optim::Optimizer& optimizer, const StateDict& parameters) {
+  std::map<GroupNames, double> rates;
+  FullRates full_rates;
+  const auto groups = names_of_groups(optimizer, parameters);
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const double rate = optimizer.param_groups()[i].options().get_lr();
+    if (groups[i].empty() || !std::isfinite(rate)) continue;
+    rates[groups[i]] = rate;
+    if (const auto scheduled = find_scheduled_rate(optimizer.param_groups()[i].options())) {
+      full_rates[groups[i]] = {scheduled->programs, scheduled->full_given(rate)};
+    }
+  }
+  return Json{{"default", optimizer.defaults().get_lr()}, {"groups", rates}, {"full", full_rates}}
+      .dump();
+}
+
+/// A group that was not saved keeps its rate. So does one that nothing had moved from the
+/// optimizer's default, if the program has another default now.
+Stateful::Commit prepare_rates(torch::optim::Optimizer& optimizer, const StateDict& parameters,
+                               const std::string& described, bool may_be_replayed) {
+  const Json saved = Json::parse(described);
+  const auto saved_rates = saved.at("groups").get<std::map<GroupNames, double>>();
+  const auto full_rates = saved.at("full").get<FullRates>();
+  const double old_default = saved.at("default").is_number() ? saved["default"].get<double>() : NAN;
+  const double new_default = optimizer.defaults().get_lr();
+
+  std::map<size_t, double> rates;
+  const auto groups = names_of_groups(optimizer, parameters);
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const auto found = saved_rates.find(groups[i]);
+    if (found == saved_rates.end()) continue;
+    if (found->second != old_default || new_default == old_default) rates[i] = found->second;
+  }
+  return [=, &optimizer] {
+    for (const auto& [i, rate] : rates) {
+      std::optional<ScheduledRate> scheduled;
+      if (const auto full = full_rates.find(groups[i]); full != full_rates.end()) {
+        scheduled = {.programs = full->second.first, .full = full->second.second};
+      }
+      restore_rate(optimizer.param_groups()[i], rate, scheduled, may_be_replayed);
+    }
+    if (rates.empty() || new_default == old_default) return;
+    log(LogLevel::warning, "The optimizer's default rate was ", old_default, " and is now ",
+        new_default, ", but its groups go on at their saved rates. Set others after the resume.");
+  };
 }
 
 }  // namespace
@@ -231,12 +282,18 @@ Stateful::Commit OptimizerState::prepare_load(const StateDict& saved) {
   for (const auto& [key, _] : saved) has_state.insert(key.substr(0, key.rfind('/')));
 
   const StateDict parameters = named_parameters();
-  const GroupOptions options(*optimizer_);
+  // A parameter that joins a group later has the defaults.
+  std::unordered_map<const void*, const optim::OptimizerOptions*> options;
+  for (const auto& [_, parameter] : parameters)
+    options[identity_of(parameter)] = &optimizer_->defaults();
+  for (const auto& group : optimizer_->param_groups()) {
+    for (const auto& parameter : group.params()) options[identity_of(parameter)] = &group.options();
+  }
   const auto states = std::make_shared<std::remove_cvref_t<decltype(optimizer_->state())>>();
   for (const auto& [name, parameter] : parameters) {
     if (has_state.erase(name) == 0) continue;
     auto& state = (*states)[identity_of(parameter)] = kind.new_state();
-    read_fields(saved, name, parameter, kind.fields(*state, options.of(parameter)));
+    read_fields(saved, name, parameter, kind.fields(*state, *options.at(identity_of(parameter))));
     const auto* wide = saved.find(name + wide_weights_suffix);
     if (wide != nullptr && wide->sizes() == parameter.sizes()) {
       WideAdamWState::widen(state).weights = at::empty_like(parameter, at::kFloat).copy_(*wide);

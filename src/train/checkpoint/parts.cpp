@@ -1,24 +1,90 @@
 #include "train/checkpoint/parts.h"
 
 #include <algorithm>
+#include <string>
 #include <unordered_set>
 
+#include <thaw/core/state_dict.h>
+#include <thaw/core/stateful.h>
 #include <thaw/core/tree.h>
+#include <thaw/random/state.h>
+#include <thaw/random/tracker.h>
 
 #include "core/files.h"
 #include "core/identity.h"
+#include "core/messages.h"
 #include "formats/parsers.h"
 #include "formats/safetensors_writer.h"
 #include "formats/sparse.h"
+#include "random/stream.h"
 #include "train/checkpoint/module_state.h"
 #include "train/checkpoint/optimizer_state.h"
-#include "train/checkpoint/prefixes.h"
-#include "train/checkpoint/random_state.h"
-#include "train/checkpoint/scheduler_state.h"
 #include "train/checkpoint/together.h"
 
 namespace thaw::detail {
 namespace {
+
+// Several state dicts in one, with their tensors and texts named PREFIX/NAME.
+void insert_under(StateDict& whole, const std::string& prefix, const StateDict& part) {
+  const std::string start = prefix + "/";
+  for (const auto& [name, tensor] : part) whole.insert(start + name, tensor);
+  for (const auto& [name, text] : part.metadata().shareable())
+    whole.metadata()[start + name] = text;
+}
+
+StateDict take_under(const StateDict& whole, const std::string& prefix) {
+  const std::string start = prefix + "/";
+  StateDict part;
+  for (const auto& [name, tensor] : whole) {
+    if (name.starts_with(start)) part.insert(name.substr(start.size()), tensor);
+  }
+  for (const auto& [name, text] : whole.metadata()) {
+    if (name.starts_with(start)) part.metadata()[name.substr(start.size())] = text;
+  }
+  return part;
+}
+
+/// A rank's generators and streams: default/DEVICE, global/NAME/FIELD for those of global_rng(),
+/// and streams/NAME/FIELD for those of the run's own tracker.
+class RandomState final : public Stateful {
+ public:
+  /// `tracker` may be null.
+  explicit RandomState(Stateful* tracker) : tracker_(tracker) {}
+
+  StateDict state_dict() const override {
+    const auto fork = outside_all_forks();
+    StateDict saved;
+    insert_under(saved, "default", RngState::capture().state_dict());
+    insert_under(saved, "global", global_rng().state_dict());
+    if (tracker_ != nullptr) {
+      insert_under(saved, "streams", tracker_->state_dict());
+      saved.metadata()[has_tracker_key] = "true";
+    }
+    return saved;
+  }
+
+  Commit prepare_load(const StateDict& saved) override {
+    if (tracker_ != nullptr && !saved.metadata().contains(has_tracker_key)) {
+      fail("Checkpointer", "it was saved without an RngTracker.");
+    }
+    return [defaults = RngState::from_state_dict(take_under(saved, "default")),
+            global = global_rng().prepare_load(take_under(saved, "global")),
+            streams = tracker_ ? tracker_->prepare_load(take_under(saved, "streams")) : Commit()] {
+      const auto fork = outside_all_forks();
+      defaults.restore();
+      global();
+      if (streams) streams();
+    };
+  }
+
+  bool is_per_rank() const override { return true; }
+
+ private:
+  /// Inside a fork, the default generators hold another stream's state.
+  static RngFork outside_all_forks() { return RngFork(RngStream::default_stream()); }
+
+  Stateful* tracker_;
+};
 
 /// It becomes a part of a file's name.
 std::string checked_part_name(const std::string& kind, const std::string& name) {

@@ -20,6 +20,9 @@ struct RunPart {
   bool keeps_tensors = true;
 };
 
+/// Whether a StateRef made it of one of libtorch's schedulers.
+bool is_scheduler_state(const Stateful& state);
+
 /// In the order of loading. The model is first, since only its hooks can still refuse then.
 std::vector<RunPart> list_parts(const ModuleRef& model, const CheckpointOptions& options);
 

@@ -20,7 +20,7 @@ namespace {
 struct WholeCheckpoint {
   CheckpointEntry entry;
   std::map<std::string, double> numbers;
-  std::optional<KeepBest> contest;
+  std::optional<KeepBest> criterion;
 };
 
 /// Nothing if it is damaged.
@@ -128,19 +128,19 @@ void Retention::prune(const CheckpointEntry& newest) const {
   std::set<fs::path> kept;
   for (const auto& [_, path] : latest) kept.insert(path);
   // The winners by another metric stay too, whichever Checkpointer saved them.
-  std::map<std::pair<std::string, bool>, KeepBest> contests;
-  const auto enter = [&](const std::optional<KeepBest>& best) {
-    if (best) contests.insert_or_assign({best->metric, best->maximize}, *best);
+  std::map<std::pair<std::string, bool>, KeepBest> criteria;
+  const auto add_criterion = [&](const std::optional<KeepBest>& best) {
+    if (best) criteria.insert_or_assign({best->metric, best->maximize}, *best);
   };
-  for (const auto& each : whole) enter(each.contest);
-  enter(options.best);
-  for (const auto& [key, best] : contests) {
+  for (const auto& each : whole) add_criterion(each.criterion);
+  add_criterion(options.best);
+  for (const auto& [key, best] : criteria) {
     auto order = ranked(whole, best);
     const auto is_it = [&key = key](const std::optional<KeepBest>& other) {
       return other && std::pair(other->metric, other->maximize) == key;
     };
     if (!is_it(options.best))
-      std::erase_if(order, [&](const auto& each) { return !is_it(each.contest); });
+      std::erase_if(order, [&](const auto& each) { return !is_it(each.criterion); });
     for (const auto& each : std::views::take(order, best.keep)) kept.insert(each.entry.path);
   }
   for (const auto& each : whole) {

@@ -66,14 +66,4 @@ void RunCheckpoints::remove(const std::filesystem::path& checkpoint) {
   }
 }
 
-void RunCheckpoints::note_resume() {
-  const std::lock_guard lock(mutex_);
-  has_resumed_ = true;
-}
-
-bool RunCheckpoints::has_resumed() const {
-  const std::lock_guard lock(mutex_);
-  return has_resumed_;
-}
-
 }  // namespace thaw::detail

@@ -5,6 +5,7 @@
 // model was saved into or resumed from, whichever Checkpointer did it.
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -26,13 +27,13 @@ class RunCheckpoints {
   /// Forgets one that is about to be removed.
   void remove(const std::filesystem::path& checkpoint);
 
-  void note_resume();
-  bool has_resumed() const;
+  void note_resume() { has_resumed_ = true; }
+  bool has_resumed() const { return has_resumed_; }
 
  private:
   mutable std::mutex mutex_;
   std::multimap<std::string, Settings> checkpoints_;
-  bool has_resumed_ = false;
+  std::atomic<bool> has_resumed_ = false;
 };
 
 }  // namespace thaw::detail

@@ -1,16 +1,74 @@
-#include "weights/hook_runner.h"
+#include "weights/load_hooks.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
 #include <utility>
+#include <vector>
 
 #include <thaw/core/tree.h>
 #include <thaw/formats/loadable.h>
+#include <thaw/weights/hooks.h>
+#include <thaw/weights/load.h>
 
+#include "core/selection.h"
+#include "core/weak_module.h"
 #include "formats/entries.h"
-#include "weights/hook_registry.h"
 
 namespace thaw::detail {
 namespace {
+
+/// One of the two is set.
+struct LoadCallback {
+  std::function<void(const ModuleRef&, StateDict&)> before;
+  std::function<void(const ModuleRef&, LoadReport&)> after;
+};
+
+struct Attachment {
+  ModuleLife module;  // Tells it from a later one at the same address.
+  std::weak_ptr<const LoadCallback> callback;
+};
+
+/// libtorch's modules have no room for load hooks, so they are kept on the side. A callback is on a
+/// module for as long as both live, and neither is kept alive.
+struct Attachments {
+  static Attachments& instance() {
+    static Attachments attachments;
+    return attachments;
+  }
+
+  std::mutex mutex;
+  std::multimap<const void*, Attachment> by_module;
+};
+
+LoadHookHandle attach_to_selected(std::string_view caller, const ModuleRef& model,
+                                  const Selector& selector, LoadCallback callback) {
+  const auto shared = std::make_shared<const LoadCallback>(std::move(callback));
+  const auto modules = select_modules(caller, model, selector);
+  auto& [mutex, by_module] = Attachments::instance();
+  const std::scoped_lock lock(mutex);
+  std::erase_if(by_module, [](const auto& entry) { return entry.second.callback.expired(); });
+  std::set<const void*> seen;  // A module may have several names.
+  for (const auto& [_, module] : modules) {
+    if (!seen.insert(module.identity()).second) continue;
+    by_module.emplace(module.identity(), Attachment{ModuleLife(module), shared});
+  }
+  return LoadHookHandle(shared);
+}
+
+/// In the order in which they were attached.
+std::vector<std::weak_ptr<const LoadCallback>> load_callbacks_of(const ModuleRef& module) {
+  auto& [mutex, by_module] = Attachments::instance();
+  const std::scoped_lock lock(mutex);
+  std::vector<std::weak_ptr<const LoadCallback>> callbacks;
+  for (auto [entry, end] = by_module.equal_range(module.identity()); entry != end; ++entry) {
+    if (!entry->second.module.has_ended()) callbacks.push_back(entry->second.callback);
+  }
+  return callbacks;
+}
 
 constexpr std::vector<std::string> LoadReport::* report_lists[] = {
     &LoadReport::loaded, &LoadReport::missing, &LoadReport::unexpected, &LoadReport::mismatched,
@@ -102,3 +160,17 @@ void run_after_load(const ModuleRef& model, LoadReport& report) {
 }
 
 }  // namespace thaw::detail
+
+namespace thaw {
+
+LoadHookHandle before_load(const ModuleRef& model, const Selector& modules,
+                           LoadHook<StateDict> hook) {
+  return detail::attach_to_selected("before_load", model, modules, {.before = std::move(hook)});
+}
+
+LoadHookHandle after_load(const ModuleRef& model, const Selector& modules,
+                          LoadHook<LoadReport> hook) {
+  return detail::attach_to_selected("after_load", model, modules, {.after = std::move(hook)});
+}
+
+}  // namespace thaw
