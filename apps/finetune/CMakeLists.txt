@@ -25,7 +25,7 @@ target_link_libraries(finetune_format PRIVATE spdlog::spdlog)
 # The other parts that never see libtorch.
 file(GLOB report_sources CONFIGURE_DEPENDS report/*.cpp)
 add_library(finetune_interface STATIC
-  arguments.cpp interrupt.cpp progress.cpp replace_model.cpp run_record.cpp ${report_sources})
+  arguments.cpp interrupt.cpp progress.cpp run_record.cpp ${report_sources})
 thaw_compile_settings(finetune_interface)
 target_link_libraries(finetune_interface
   PUBLIC finetune_table finetune_format

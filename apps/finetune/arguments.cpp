@@ -1,10 +1,10 @@
 #include "arguments.h"
 
 #include <charconv>
-#include <sstream>
 
 #include <CLI/CLI.hpp>
 
+#include "core/messages.h"
 #include "table/encoding.h"
 
 namespace finetune {
@@ -18,14 +18,13 @@ CLI::Validator between(Number low, Number high) {
     Number value{};
     const char* last = text.data() + text.size();
     const auto [end, error] = std::from_chars(text.data(), last, value);
-    std::ostringstream result;
     if (error != std::errc() || end != last || !(value >= low && value <= high)) {
-      result << '"' << text << "\" is not a " << (std::is_integral_v<Number> ? "whole " : "")
-             << "number from " << low << " to " << high;
-    } else if constexpr (std::is_integral_v<Number>) {
-      text = std::to_string(value);
+      return thaw::detail::concat('"', text, "\" is not a ",
+                                  std::is_integral_v<Number> ? "whole " : "", "number from ", low,
+                                  " to ", high);
     }
-    return result.str();
+    if constexpr (std::is_integral_v<Number>) text = std::to_string(value);
+    return std::string();
   };
   return {check, ""};
 }

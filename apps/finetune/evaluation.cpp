@@ -15,14 +15,11 @@
 #include <thaw/softmax/calibration.h>
 #include <thaw/softmax/cross_entropy.h>
 #include <thaw/softmax/softmax.h>
-#include <thaw/text/classifier.h>
 
-#include "data.h"
 #include "format.h"
 #include "interrupt.h"
 #include "progress.h"
 #include "recipe.h"
-#include "report/results.h"
 
 namespace finetune {
 

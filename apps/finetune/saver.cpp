@@ -1,7 +1,6 @@
 #include "saver.h"
 
 #include <algorithm>
-#include <functional>
 #include <thread>
 
 #include "format.h"
@@ -10,10 +9,6 @@
 #include "resume.h"
 
 namespace finetune {
-
-Saver::Saver(const thaw::Checkpointer& checkpoints, const thaw::Ranks& ranks,
-             std::optional<int64_t> every, Clock::duration interval)
-    : checkpoints_(checkpoints), ranks_(ranks), every_(every), interval_(interval) {}
 
 History Saver::resume() {
   const auto saved = checkpoints_.resume();

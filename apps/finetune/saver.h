@@ -19,7 +19,8 @@ class Saver {
 
   /// Saves every so many steps, never if that is 0, and by default after each `interval`.
   Saver(const thaw::Checkpointer& checkpoints, const thaw::Ranks& ranks,
-        std::optional<int64_t> every, Clock::duration interval = std::chrono::minutes(1));
+        std::optional<int64_t> every, Clock::duration interval = std::chrono::minutes(1))
+      : checkpoints_(checkpoints), ranks_(ranks), every_(every), interval_(interval) {}
 
   /// Empty for a new run.
   History resume();

@@ -1,7 +1,5 @@
 #include "core/digest.h"
 
-#include <algorithm>
-
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 

@@ -64,14 +64,10 @@ void Ownership::remove_all(const fs::path& subfolder) const {
 FolderLock::FolderLock(std::string_view caller, const fs::path& folder, Span span)
     : process_(getpid()) {
   make_folder(caller, folder);
-  if (span == Span::run) {
-    take_for_run(caller, folder);
-  } else {
+  if (span == Span::one_write) {
     take_for_one_write(caller, folder);
+    return;
   }
-}
-
-void FolderLock::take_for_run(std::string_view caller, const fs::path& folder) {
   descriptor_ = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor_ < 0) fail_to(caller, "open", folder);
   if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {

@@ -68,7 +68,6 @@ class THAW_API FolderLock {
   bool holds(const std::filesystem::path& path) const;
 
  private:
-  void take_for_run(std::string_view caller, const std::filesystem::path& folder);
   void take_for_one_write(std::string_view caller, const std::filesystem::path& folder);
 
   int descriptor_ = -1;

@@ -1,6 +1,5 @@
 #include "formats/pickle.h"
 
-#include <algorithm>
 #include <charconv>
 #include <map>
 

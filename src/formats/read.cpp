@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string_view>
 #include <vector>
+
+#include <c10/util/Synchronized.h>
 
 #include <thaw/formats/read.h>
 
@@ -32,48 +34,26 @@ struct NamedReader {
   StateDictReader reader;
 };
 
-/// The handles own the readers, so they may outlive this list when the program ends.
-class ReaderRegistry {
- public:
-  static ReaderRegistry& instance() {
-    static ReaderRegistry registry;
-    return registry;
-  }
+/// The latest first. The handles own the readers, so they may outlive this list when the program
+/// ends.
+using Readers = std::vector<std::weak_ptr<const NamedReader>>;
 
-  /// Copies, the latest first.
-  std::vector<NamedReader> readers() {
-    const std::scoped_lock lock(mutex_);
-    std::vector<NamedReader> result;
-    for (const auto& entry : entries_) {
-      if (const auto reader = entry.lock()) result.push_back(*reader);
-    }
-    return result;
-  }
-
-  /// False if the name is taken.
-  bool add(const std::shared_ptr<const NamedReader>& reader) {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(entries_, [](const auto& entry) { return entry.expired(); });
-    for (const auto& entry : entries_) {
-      if (const auto other = entry.lock(); other && other->name == reader->name) return false;
-    }
-    entries_.insert(entries_.begin(), reader);
-    return true;
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<const NamedReader>> entries_;
-};
+c10::Synchronized<Readers>& registered_readers() {
+  static c10::Synchronized<Readers> readers;
+  return readers;
+}
 
 /// The reader that `format` names or, if that is empty, one that recognises `head`. Empty if
 /// thaw's own readers should be used. An unknown name is an error.
 std::optional<StateDictReader> find_reader(std::string_view format, std::string_view head) {
   if (is_built_in(format)) return std::nullopt;
   std::vector<std::string> names{std::string(safetensors_format), std::string(torch_format)};
-  for (auto& [name, reader] : ReaderRegistry::instance().readers()) {
+  for (const auto& entry : registered_readers().withLock([](const Readers& all) { return all; })) {
+    const auto named = entry.lock();
+    if (!named) continue;
+    const auto& [name, reader] = *named;
     if (format.empty() ? reader.recognizes && reader.recognizes(head) : name == format) {
-      return std::move(reader);
+      return reader;
     }
     names.push_back(name);
   }
@@ -172,9 +152,17 @@ ReaderHandle register_reader(std::string name, StateDictReader reader) {
   if (name.empty() || !reader.read) detail::fail(caller, "a reader needs a name and a `read`.");
   const auto entry =
       std::make_shared<const NamedReader>(NamedReader{std::move(name), std::move(reader)});
-  if (is_built_in(entry->name) || !ReaderRegistry::instance().add(entry)) {
-    detail::fail(caller, "a reader is already named ", quote(entry->name), ".");
-  }
+  registered_readers().withLock([&](Readers& all) {
+    std::erase_if(all, [](const auto& other) { return other.expired(); });
+    const auto has_its_name = [&](const auto& weak) {
+      const auto other = weak.lock();
+      return other && other->name == entry->name;
+    };
+    if (is_built_in(entry->name) || std::ranges::any_of(all, has_its_name)) {
+      detail::fail(caller, "a reader is already named ", quote(entry->name), ".");
+    }
+    all.insert(all.begin(), entry);
+  });
   ReaderHandle handle;
   handle.registration_ = entry;
   return handle;

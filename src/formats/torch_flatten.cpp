@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
-#include <optional>
 
 #include <c10/util/Half.h>
 
 #include "formats/entries.h"
-#include "formats/pickle.h"
 
 namespace thaw::detail {
 namespace {

@@ -1,13 +1,9 @@
 #include "parallel/buckets.h"
 
 #include <map>
-#include <vector>
 
-#include <ATen/core/Tensor.h>
 #include <ATen/ops/cat.h>
 #include <c10/util/FunctionRef.h>
-
-#include "train/checkpoint/transport.h"
 
 namespace thaw::detail {
 namespace {

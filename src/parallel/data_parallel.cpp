@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <map>
 #include <unordered_set>
-#include <utility>
 
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>

@@ -7,6 +7,7 @@
 
 #define XXH_INLINE_ALL
 #include <ATen/ops/rand.h>
+#include <c10/util/ScopeExit.h>
 #include <xxhash.h>
 
 #include <thaw/random/tracker.h>
@@ -44,22 +45,6 @@ OpenForks& open_forks() {
 }
 
 }  // namespace
-
-/// While it lives, a stream's state is in the stream's own generators even if it is current.
-class RngStream::Parked {
- public:
-  explicit Parked(RngStream& stream)
-      : lock_(open_forks().mutex), moved_(&open_forks().current() == &stream ? &stream : nullptr) {
-    if (moved_) moved_->move_out();
-  }
-  ~Parked() {
-    if (moved_) moved_->move_in();
-  }
-
- private:
-  std::lock_guard<std::mutex> lock_;
-  RngStream* moved_;
-};
 
 const std::shared_ptr<RngStream>& RngStream::default_stream() {
   static const auto stream = std::make_shared<RngStream>(0);
@@ -114,7 +99,12 @@ GeneratorStates RngStream::state() const {
 }
 
 void RngStream::restart(uint64_t seed, const GeneratorStates& states) {
-  const Parked parked(*this);
+  const std::lock_guard lock(open_forks().mutex);
+  const bool is_current = &open_forks().current() == this;
+  if (is_current) move_out();
+  const auto move_back = c10::make_scope_exit([&] {
+    if (is_current) move_in();
+  });
   seed_ = seed;
   seed_generators(own_, seed);
   if (!states.empty()) set_states(own_, states);

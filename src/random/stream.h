@@ -7,8 +7,6 @@
 
 #include <memory>
 
-#include <thaw/core/api.h>
-
 #include "random/generators.h"
 
 namespace thaw::detail {
@@ -36,8 +34,6 @@ class RngStream {
   void restart(uint64_t seed, const GeneratorStates& states = {});
 
  private:
-  class Parked;
-
   void move_in();
   void move_out();
   /// Gives `target` the state that the default generators hold for this stream.

@@ -1,7 +1,6 @@
 // The loss of a head, or of a model that ends in one, with the hooks that are on either.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include <thaw/core/api.h>

@@ -6,7 +6,6 @@
 #include "compat/autocast.h"
 #include "compat/fusion.h"
 #include "compat/graph.h"
-#include "ops/products.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
 #include "softmax/chunked_loss.h"

@@ -12,7 +12,6 @@
 #include <thaw/core/tree.h>
 #include <thaw/formats/loadable.h>
 #include <thaw/weights/hooks.h>
-#include <thaw/weights/load.h>
 
 #include "core/selection.h"
 #include "core/weak_module.h"

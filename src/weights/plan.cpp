@@ -3,7 +3,6 @@
 #include <cmath>
 #include <map>
 #include <set>
-#include <string>
 
 #include <ATen/ATen.h>
 #include <ATen/core/Tensor.h>

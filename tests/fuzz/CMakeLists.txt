@@ -43,7 +43,7 @@ instrument(core src/core/json.cpp src/core/files.cpp src/core/messages.cpp src/c
   src/core/identity.cpp src/core/layer_kind.cpp src/compat/tensor*.cpp src/compat/trainable.cpp)
 instrument(formats src/formats/entries.cpp src/formats/folder.cpp src/formats/identify.cpp
   src/formats/pickle.cpp src/formats/safetensors_reader.cpp
-  src/formats/source.cpp src/formats/sparse.cpp src/formats/torch_*.cpp src/formats/zip.cpp)
+  src/formats/source.cpp src/formats/sparse.cpp src/formats/torch_*.cpp)
 instrument(schedule src/freeze/model_paths.cpp src/freeze/pla*.cpp src/freeze/schedule*.cpp)
 instrument(tokenizer src/text/tokenizer/*.cpp)
 instrument(table apps/finetune/table/*.cpp)

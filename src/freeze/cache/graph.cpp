@@ -1,7 +1,6 @@
 #include "freeze/cache/graph.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include <ATen/core/grad_mode.h>

@@ -7,7 +7,6 @@
 #include <c10/core/InferenceMode.h>
 
 #include "compat/op_watcher.h"
-#include "compat/tensor.h"
 #include "core/digest.h"
 #include "random/recording.h"
 

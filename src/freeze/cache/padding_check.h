@@ -7,7 +7,6 @@
 
 #include <functional>
 #include <optional>
-#include <vector>
 
 #include <thaw/hooks/tensors.h>
 

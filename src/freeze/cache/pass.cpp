@@ -6,7 +6,6 @@
 #include <c10/util/ScopeExit.h>
 
 #include "compat/deferred.h"
-#include "compat/tensor.h"
 #include "core/digest.h"
 #include "hooks/replay.h"
 

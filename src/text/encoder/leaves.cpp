@@ -1,7 +1,5 @@
 #include "text/encoder/leaves.h"
 
-#include <cstdint>
-#include <mutex>
 #include <optional>
 #include <utility>
 

@@ -3,7 +3,6 @@
 #include <thaw/formats/safetensors.h>
 #include <thaw/text/textual_inversion.h>
 
-#include "core/files.h"
 #include "core/messages.h"
 #include "core/ownership.h"
 #include "text/inversion/sources.h"

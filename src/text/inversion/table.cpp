@@ -3,20 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <set>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include <c10/core/InferenceMode.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 
 #include <thaw/core/tree.h>
-#include <thaw/text/vocabulary.h>
 
 #include "compat/graph.h"
 #include "compat/tensor.h"
 #include "compat/tensor_note.h"
+#include "core/identity.h"
 #include "core/layer_kind.h"
 #include "core/messages.h"
 #include "core/paths.h"
@@ -29,19 +26,13 @@ struct DisplacedRows {
   at::Tensor rows;
 };
 
-bool is_same_memory(const at::Tensor& a, const at::Tensor& b) {
-  return a.is_same(b) || (a.has_storage() && b.has_storage() && a.is_alias_of(b) &&
-                          a.storage_offset() == b.storage_offset() && a.sizes() == b.sizes() &&
-                          a.strides() == b.strides());
-}
-
 /// The names of the parameters that `is_table` accepts, one for each tensor.
 template <class Predicate>
 std::vector<std::string> tables_where(const StateDict& parameters, const Predicate& is_table) {
   std::vector<std::string> names;
   for (const auto& entry : parameters) {
     const auto is_tied = [&](const std::string& name) {
-      return is_same_memory(parameters.at(name), entry.second);
+      return ViewIdentity(parameters.at(name)) == ViewIdentity(entry.second);
     };
     if (last_segment(entry.first) == "weight" && is_table(parent_path(entry.first)) &&
         std::ranges::none_of(names, is_tied)) {
@@ -109,7 +100,7 @@ EmbeddingTable::EmbeddingTable(std::string_view caller, const ModuleRef& encoder
   }
   weights_.push_back(table);
   for (const auto& [other, tensor] : parameters) {
-    if (!is_same_memory(tensor, table)) continue;
+    if (ViewIdentity(tensor) != ViewIdentity(table)) continue;
     weights_.push_back(tensor);
     owners_.push_back(get_submodule(encoder, parent_path(other)));
     const at::Tensor* bias = parameters.find(join_path(parent_path(other), "bias"));

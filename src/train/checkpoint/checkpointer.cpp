@@ -1,4 +1,3 @@
-#include <ranges>
 
 #include <ATen/Parallel.h>
 #include <dlfcn.h>

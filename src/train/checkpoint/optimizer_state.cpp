@@ -8,9 +8,6 @@
 
 #include <c10/util/Type.h>
 #include <torch/optim.h>
-#include <torch/optim/optimizer.h>
-
-#include <thaw/core/stateful.h>
 
 #include "core/identity.h"
 #include "core/json.h"

@@ -1,7 +1,6 @@
 #include "train/checkpoint/parts.h"
 
 #include <algorithm>
-#include <string>
 #include <unordered_set>
 
 #include <thaw/core/state_dict.h>

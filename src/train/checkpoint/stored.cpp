@@ -1,7 +1,5 @@
 #include "train/checkpoint/stored.h"
 
-#include <set>
-
 #include <thaw/formats/safetensors.h>
 
 #include "core/checksum.h"

@@ -6,7 +6,6 @@
 namespace thaw::detail {
 
 struct WideAdamWState : torch::optim::AdamWParamState {
-  WideAdamWState() = default;
   explicit WideAdamWState(const AdamWParamState& state) : AdamWParamState(state) {}
 
   std::unique_ptr<OptimizerParamState> clone() const override {

@@ -26,50 +26,38 @@ void check_rate(std::string_view caller, std::string_view what, std::optional<do
   }
 }
 
-/// What the options say about one tensor, through all of its names.
-class ParameterSettings {
- public:
-  explicit ParameterSettings(at::Tensor tensor) : tensor_(std::move(tensor)) {}
-
-  /// `said` is what the rules say of this name, and `depth` is 0 outside the layers.
-  void add_name(const std::string& name, const GroupRule& said, bool is_exempt, size_t depth) {
-    merge(lr_, said.lr, name, "learning rates");
-    merge(weight_decay_, said.weight_decay, name, "weight decays");
-    no_decay_ |= is_exempt;
-    depth_ = std::max(depth_, depth);
+/// What the rules say of one setting of a tensor, through any of its names.
+struct Setting {
+  void merge(std::optional<double> said, const std::string& name, std::string_view what) {
+    if (!said) return;
+    if (value && value != said) {
+      fail("parameter_groups", quote(through_name), " and ", quote(name),
+           " are one tensor, but the rules give them the ", what, " ", *value, " and ", *said, ".");
+    }
+    *this = {said, name};
   }
 
+  std::optional<double> value;
+  std::string through_name;
+};
+
+/// What the options say about one tensor.
+struct ParameterSettings {
   ParameterGroup as_group(double layer_decay) const {
     ParameterGroup group{
-        .parameters = {tensor_}, .lr = lr_.value, .weight_decay = weight_decay_.value};
-    if (no_decay_ && !group.weight_decay) group.weight_decay = 0.0;
-    if (!group.lr) group.lr_scale = std::pow(layer_decay, static_cast<double>(depth_));
+        .parameters = {tensor}, .lr = lr.value, .weight_decay = weight_decay.value};
+    if (no_decay && !group.weight_decay) group.weight_decay = 0.0;
+    if (!group.lr) group.lr_scale = std::pow(layer_decay, static_cast<double>(depth));
     return group;
   }
 
- private:
-  struct Setting {
-    std::optional<double> value;
-    std::string through_name;
-  };
-
-  static void merge(Setting& setting, std::optional<double> value, const std::string& name,
-                    std::string_view what) {
-    if (!value) return;
-    if (setting.value && setting.value != value) {
-      fail("parameter_groups", quote(setting.through_name), " and ", quote(name),
-           " are one tensor, but the rules give them the ", what, " ", *setting.value, " and ",
-           *value, ".");
-    }
-    setting = {value, name};
-  }
-
-  at::Tensor tensor_;
-  Setting lr_;
-  Setting weight_decay_;
-  bool no_decay_ = false;
-  /// 1 for the last layer. A tensor that layers share belongs to the lowest.
-  size_t depth_ = 0;
+  at::Tensor tensor;
+  Setting lr;
+  Setting weight_decay;
+  bool no_decay = false;
+  /// 1 for the last layer, and 0 outside the layers. A tensor that layers share belongs to the
+  /// lowest.
+  size_t depth = 0;
 };
 
 template <class... Options>
@@ -112,14 +100,16 @@ std::vector<ParameterGroup> parameter_groups(const ModuleRef& model,
   for (const auto& [path, module] : modules) {
     for (const auto& [name, tensor] : named_parameters(module, false)) {
       const auto [at, is_new] = positions.emplace(detail::identity_of(tensor), settings.size());
-      if (is_new) settings.emplace_back(tensor);
+      if (is_new) settings.push_back({tensor});
+      ParameterSettings& own = settings[at->second];
       const std::string full_name = detail::join_path(path, name);
-      const bool is_exempt =
-          tensor.dim() == 0 || detail::is_bias(name) || detail::is_norm_layer(module);
-      const auto layer = layers.positions.find(full_name);
-      settings[at->second].add_name(
-          full_name, said[full_name], is_exempt && !options.decay_biases_and_norms,
-          layer == layers.positions.end() ? 0 : layers.names.size() - layer->second);
+      own.lr.merge(said[full_name].lr, full_name, "learning rates");
+      own.weight_decay.merge(said[full_name].weight_decay, full_name, "weight decays");
+      own.no_decay |= !options.decay_biases_and_norms &&
+                      (tensor.dim() == 0 || detail::is_bias(name) || detail::is_norm_layer(module));
+      if (const auto layer = layers.positions.find(full_name); layer != layers.positions.end()) {
+        own.depth = std::max(own.depth, layers.names.size() - layer->second);
+      }
     }
   }
 
