@@ -1,14 +1,11 @@
 #include "resume.h"
 
-#include <ATen/ops/tensor.h>
 #include <nlohmann/json.hpp>
 
 #include "core/digest.h"
 #include "core/messages.h"
 
 namespace finetune {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validation, step, loss, accuracy)
 
 namespace {
 
@@ -59,21 +56,6 @@ Settings describe_run(const Arguments& arguments, const Recipe& recipe, const Da
           {"--from-scratch", exact(arguments.from_scratch)},
           {"--bf16", exact(arguments.bf16)},
           {"cache in use (--cache-mb)", exact(caches)}};
-}
-
-thaw::Progress to_progress(const History& history) {
-  return {.step = history.steps(),
-          .numbers = {{"train_seconds", history.train_seconds}},
-          .texts = {{"validations", exact(history.validations)}},
-          .tensors = {{"losses", at::tensor(history.losses)}}};
-}
-
-History to_history(const thaw::Progress& progress) {
-  const auto& losses = progress.tensors.at("losses");
-  const auto* first = losses.data_ptr<float>();
-  return {.losses = std::vector<float>(first, first + losses.numel()),
-          .validations = nlohmann::json::parse(progress.texts.at("validations")),
-          .train_seconds = progress.numbers.at("train_seconds")};
 }
 
 }  // namespace finetune

@@ -3,19 +3,27 @@
 #include <algorithm>
 #include <thread>
 
+#include <ATen/ops/tensor.h>
+#include <nlohmann/json.hpp>
+
 #include "format.h"
 #include "interrupt.h"
 #include "progress.h"
-#include "resume.h"
 
 namespace finetune {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validation, step, loss, accuracy)
 
 History Saver::resume() {
   const auto saved = checkpoints_.resume();
   if (!saved) return {};
   say("resuming at step " + std::to_string(saved->step));
   saved_steps_ = saved->step;
-  return to_history(*saved);
+  const auto& losses = saved->tensors.at("losses");
+  const auto* first = losses.data_ptr<float>();
+  return {.losses = std::vector<float>(first, first + losses.numel()),
+          .validations = nlohmann::json::parse(saved->texts.at("validations")),
+          .train_seconds = saved->numbers.at("train_seconds")};
 }
 
 void Saver::save_if_due(const History& history) {
@@ -28,7 +36,10 @@ bool Saver::try_save(const History& history) {
   if (history.steps() == saved_steps_) return true;
   const auto start = Clock::now();
   try {
-    checkpoints_.save(to_progress(history));
+    checkpoints_.save({.step = history.steps(),
+                       .numbers = {{"train_seconds", history.train_seconds}},
+                       .texts = {{"validations", nlohmann::json(history.validations).dump()}},
+                       .tensors = {{"losses", at::tensor(history.losses)}}});
     saved_steps_ = history.steps();
   } catch (const std::exception& error) {
     say("warning: no checkpoint at step " + std::to_string(history.steps()) + ": " +

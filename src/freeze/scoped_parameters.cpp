@@ -1,42 +1,35 @@
 #include "freeze/scoped_parameters.h"
 
-#include <mutex>
 #include <unordered_set>
+
+#include <c10/util/Synchronized.h>
 
 #include "core/identity.h"
 
 namespace thaw::detail {
 namespace {
 
-struct OpenScopes {
-  static OpenScopes& get() {
-    static auto* const scopes = new OpenScopes;  // Outlives static scopes.
-    return *scopes;
-  }
-
-  std::mutex mutex;
-  std::unordered_multiset<const void*> tensors;
-};
+auto& held_by_scopes() {
+  // Never destroyed, so that it outlives static scopes.
+  static auto* const tensors = new c10::Synchronized<std::unordered_multiset<const void*>>;
+  return *tensors;
+}
 
 }  // namespace
 
 ScopedParameters::ScopedParameters(const std::vector<FreezeGroup>& groups) {
-  auto& [mutex, tensors] = OpenScopes::get();
-  const std::lock_guard lock(mutex);
   for (const auto& group : groups) {
     for (const auto& parameter : group.parameters) {
-      tensors.insert(identity_of(parameter));
+      held_by_scopes().withLock([&](auto& held) { held.insert(identity_of(parameter)); });
       gradients_.emplace_back(parameter, at::Tensor());
     }
   }
 }
 
 ScopedParameters::~ScopedParameters() {
-  auto& [mutex, tensors] = OpenScopes::get();
-  const std::lock_guard lock(mutex);
-  for (const auto& [parameter, _] : gradients_) {
-    tensors.erase(tensors.find(identity_of(parameter)));
-  }
+  held_by_scopes().withLock([&](auto& held) {
+    for (const auto& [parameter, _] : gradients_) held.erase(held.find(identity_of(parameter)));
+  });
 }
 
 void ScopedParameters::keep_gradients() {
@@ -55,9 +48,8 @@ void ScopedParameters::give_gradients_back() {
 }
 
 bool ScopedParameters::includes(const at::Tensor& parameter) {
-  auto& [mutex, tensors] = OpenScopes::get();
-  const std::lock_guard lock(mutex);
-  return tensors.contains(identity_of(parameter));
+  return held_by_scopes().withLock(
+      [&](auto& held) { return held.contains(identity_of(parameter)); });
 }
 
 }  // namespace thaw::detail

@@ -15,7 +15,6 @@
 #include "weights/load_hooks.h"
 #include "weights/names.h"
 #include "weights/plan.h"
-#include "weights/prepare.h"
 
 namespace thaw {
 namespace {

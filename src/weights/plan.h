@@ -1,6 +1,7 @@
 // Deciding which weight goes into which of a model's tensors, without changing any.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -29,5 +30,11 @@ bool is_writable(const at::Tensor& target);
 /// `parameters` are among the `targets`. `weights` are what the hooks made of `given`.
 LoadPlan plan_load(const StateDict& targets, const StateDict& parameters, const StateDict& weights,
                    const StateDict& given, const LoadOptions& options);
+
+/// A load in two phases, for callers that have more to check before anything changes.
+/// Makes the checks of load_state_dict, and returns its copying. Only an after_load hook can make
+/// that throw, and the model is then as it was.
+std::function<LoadReport()> prepare_weights(const ModuleRef& model, const StateDict& weights,
+                                            const LoadOptions& options);
 
 }  // namespace thaw::detail

@@ -1,10 +1,19 @@
 // BERT's segmenter: words are split greedily into the longest tokens that the vocabulary has.
 #pragma once
 
-#include "text/tokenizer/bert_normalizer.h"
 #include "text/tokenizer/segmenter.h"
 
 namespace thaw::detail {
+
+/// BERT's treatment of characters, as Hugging Face's BertNormalizer has it.
+struct BertNormalizer {
+  bool lowercase = true;
+  std::optional<bool> strip_accents;  ///< By default, when lowercasing.
+  bool split_chinese = true;          ///< Puts spaces around each CJK ideograph.
+
+  /// Also drops control characters and turns all white space into ' '. `text` is valid UTF-8.
+  std::string operator()(std::string_view text) const;
+};
 
 class WordPiece final : public Segmenter {
  public:

@@ -2,7 +2,7 @@
 
 #include "core/messages.h"
 #include "hooks/script_executor.h"
-#include "weights/prepare.h"
+#include "weights/plan.h"
 
 namespace thaw::detail {
 namespace {
