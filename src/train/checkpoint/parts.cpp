@@ -16,7 +16,6 @@
 #include "formats/safetensors_writer.h"
 #include "formats/sparse.h"
 #include "random/stream.h"
-#include "train/checkpoint/module_state.h"
 #include "train/checkpoint/optimizer_state.h"
 #include "train/checkpoint/together.h"
 
@@ -129,7 +128,7 @@ StateDict join_rank_messages(const std::vector<std::string>& messages) {
 
 std::vector<RunPart> list_parts(const ModuleRef& model, const CheckpointOptions& options) {
   std::vector<RunPart> parts{
-      {part_name::model, std::make_shared<ModuleState>(model), "a model", /*keeps_tensors=*/false},
+      {part_name::model, StateRef(&model).state(), "a model", /*keeps_tensors=*/false},
       {part_name::random, std::make_shared<RandomState>(options.rng), "random state"}};
   if (options.freezer) {
     parts.push_back({part_name::freezer, StateRef(options.freezer).state(), "a Freezer"});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ struct RunPart {
   /// Whether it may hold on to the tensors that it is given, which must then not be mapped.
   bool keeps_tensors = true;
 };
+
+/// The first name, shape or dtype in which the two differ, as a clause.
+std::optional<std::string> find_model_difference(const StateDict& saved, const StateDict& own);
 
 /// Whether a StateRef made it of one of libtorch's schedulers.
 bool is_scheduler_state(const Stateful& state);

@@ -11,7 +11,7 @@
 
 #include "compat/tensor.h"
 #include "core/checksum.h"
-#include "train/checkpoint/module_state.h"
+#include "train/checkpoint/parts.h"
 #include "train/checkpoint/stored.h"
 
 namespace thaw::detail {

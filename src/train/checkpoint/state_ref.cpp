@@ -1,3 +1,4 @@
+// Modules, tensors and schedulers as parts of a checkpoint.
 #include <memory>
 #include <variant>
 
@@ -8,11 +9,46 @@
 
 #include "compat/members.h"
 #include "core/messages.h"
-#include "train/checkpoint/module_state.h"
+#include "hooks/script_executor.h"
 #include "train/checkpoint/parts.h"
+#include "weights/plan.h"
 
 namespace thaw {
 namespace {
+
+std::optional<std::string> find_dtype_difference(const StateDict& saved, const StateDict& own) {
+  for (const auto& [name, tensor] : own) {
+    const auto* stored = saved.find(name);
+    if (stored && stored->scalar_type() != tensor.scalar_type()) {
+      return detail::concat(detail::quote(name), " is ", stored->scalar_type(), " there and ",
+                            tensor.scalar_type(), " here");
+    }
+  }
+  return std::nullopt;
+}
+
+class ModuleState final : public Stateful {
+ public:
+  /// Takes a TorchScript model off the executor that would make its bits depend on its age.
+  explicit ModuleState(ModuleRef model) : model_(std::move(model)) {
+    detail::use_simple_executor(model_);
+  }
+
+  StateDict state_dict() const override { return thaw::state_dict(model_); }
+
+  /// Unlike load_state_dict, it adapts no name and casts nothing.
+  Commit prepare_load(const StateDict& saved) override try {
+    if (const auto difference = find_dtype_difference(saved, state_dict())) {
+      detail::fail("Checkpointer", "it is from another model: ", *difference, ".");
+    }
+    return detail::prepare_weights(model_, saved, {.adapt_names = false});
+  } catch (const LoadError& error) {
+    detail::fail("Checkpointer", "it is from another model: ", error.cause());
+  }
+
+ private:
+  ModuleRef model_;
+};
 
 class TensorState final : public Stateful {
  public:
@@ -75,6 +111,21 @@ class SchedulerState final : public Stateful {
 
 }  // namespace
 
+std::optional<std::string> detail::find_model_difference(const StateDict& saved,
+                                                         const StateDict& own) {
+  for (const auto& [name, tensor] : own) {
+    const auto* stored = saved.find(name);
+    if (stored == nullptr) return "it has no " + quote(name);
+    if (stored->sizes() != tensor.sizes()) {
+      return concat(quote(name), " is ", stored->sizes(), " there and ", tensor.sizes(), " here");
+    }
+  }
+  for (const auto& [name, _] : saved) {
+    if (!own.contains(name)) return "this one has no " + quote(name);
+  }
+  return find_dtype_difference(saved, own);
+}
+
 bool detail::is_scheduler_state(const Stateful& state) {
   return dynamic_cast<const SchedulerState*>(&state) != nullptr;
 }
@@ -90,7 +141,7 @@ StateRef::StateRef(torch::optim::ReduceLROnPlateauScheduler* scheduler)
 StateRef::StateRef(at::Tensor* tensor) : state_(std::make_shared<TensorState>(not_null(tensor))) {}
 
 std::shared_ptr<Stateful> StateRef::module_state(const ModuleRef& model) {
-  return std::make_shared<detail::ModuleState>(model);
+  return std::make_shared<ModuleState>(model);
 }
 
 }  // namespace thaw
