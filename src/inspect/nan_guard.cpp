@@ -19,7 +19,7 @@ namespace {
 using detail::concat;
 
 /// Such as "2 NaN and 1 infinite of 12 values". Empty if all is well.
-std::string count_spoilt(const at::Tensor& tensor, bool allow_negative_infinity) {
+std::string count_not_finite(const at::Tensor& tensor, bool allow_negative_infinity) {
   if (!tensor.defined() || tensor.layout() != at::kStrided || tensor.is_nested() ||
       tensor.is_meta() || !(tensor.is_floating_point() || tensor.is_complex())) {
     return "";
@@ -70,12 +70,12 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
       if (fault()) return;
       if (!parameter.defined() || !parameter.grad().defined()) continue;
       const at::Tensor& gradient = parameter.grad();
-      const std::string spoilt = count_spoilt(
+      const std::string counts = count_not_finite(
           gradient.is_sparse() ? detail::indices_and_values(gradient).second : gradient, false);
-      if (spoilt.empty()) continue;
+      if (counts.empty()) continue;
       report({.module = std::string(parent_path(name)),
               .in_gradient = true,
-              .message = concat("the gradient of ", quote(name), " has ", spoilt,
+              .message = concat("the gradient of ", quote(name), " has ", counts,
                                 ". It arose in the backward of that layer or of what follows it.",
                                 options_.gradients ? "" : " Set `gradients` to see where.")});
     }
@@ -87,10 +87,10 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
       const std::string subject =
           concat(outputs.size() == 1 ? "the output" : concat("output ", i), " of ",
                  describe_module(call.name()), " (", call.module_ref().type_name(), ")");
-      const std::string spoilt = count_spoilt(outputs[i], options_.allow_negative_infinity);
-      if (!spoilt.empty()) {
+      const std::string counts = count_not_finite(outputs[i], options_.allow_negative_infinity);
+      if (!counts.empty()) {
         return report({.module = call.name(),
-                       .message = concat(subject, " has ", spoilt, ".", cause(call, outputs[i]))});
+                       .message = concat(subject, " has ", counts, ".", cause(call, outputs[i]))});
       }
       if (options_.gradients) follow_into_backward(call.name(), subject, outputs[i]);
     }
@@ -108,17 +108,17 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
     const ModuleRef& module = call.module_ref();
     for (const StateDict& tensors : {named_parameters(module), named_buffers(module)}) {
       for (const auto& [name, tensor] : tensors) {
-        const std::string spoilt = count_spoilt(tensor, options_.allow_negative_infinity);
-        if (!spoilt.empty()) return concat(" Its ", quote(name), " has ", spoilt, ".");
+        const std::string counts = count_not_finite(tensor, options_.allow_negative_infinity);
+        if (!counts.empty()) return concat(" Its ", quote(name), " has ", counts, ".");
       }
     }
     for (size_t i = 0; i < call.inputs().size(); ++i) {
-      const std::string spoilt = count_spoilt(call.input(i), options_.allow_negative_infinity);
-      if (spoilt.empty()) continue;
+      const std::string counts = count_not_finite(call.input(i), options_.allow_negative_infinity);
+      if (counts.empty()) continue;
       const std::string& before = last_output_.local();
       return concat(" Its input ", i,
                     call.input(i).is_alias_of(output) ? " is the same memory, and may have had them"
-                                                      : " already had " + spoilt,
+                                                      : " already had " + counts,
                     ": look at the data and at the code before it.",
                     before.empty() ? "" : " The last finite output was that of " + before + ".");
     }
@@ -140,12 +140,12 @@ class FaultFinder : public std::enable_shared_from_this<FaultFinder> {
                     const at::Tensor& gradient) {
     if (fault()) return;
     const std::string above = exchange_last_gradient(subject);
-    const std::string spoilt = count_spoilt(gradient, false);
-    if (spoilt.empty()) return;
+    const std::string counts = count_not_finite(gradient, false);
+    if (counts.empty()) return;
     report({.module = module,
             .in_gradient = true,
             .message =
-                concat("the gradient of ", subject, " has ", spoilt,
+                concat("the gradient of ", subject, " has ", counts,
                        ". It arose in the backward of what lies between there and ", above, ".")});
   }
 

@@ -137,7 +137,7 @@ TEST_CASE("rank 1 makes another call", "[.other-call]") {
   const thaw::parallel::World world({.share_cores = false});
   CHECK(torch::get_num_threads() == threads);
   if (world.rank() == 1) {
-    CHECK_FAILS(world.all_gather("a"), "while rank 0 is in parallel::World::mean");
+    CHECK_FAILS(world.all_gather("a"), "while rank 0 is in Ranks::mean");
   } else {
     CHECK_FAILS(world.mean(1), "while rank 1 is in parallel::World::all_gather");
   }
