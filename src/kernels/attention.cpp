@@ -46,6 +46,9 @@ Distributions<float> score_rows(const AttentionHead& head) {
 
 void attention_probabilities(const AttentionHead& head, float* square, float* scratch) {
   dot_all_pairs(head, head.query, head.key, square, scratch);
+  for (int64_t row = 0; head.causal && row < head.length; ++row) {
+    std::fill(square + row * head.length + row + 1, square + (row + 1) * head.length, -INFINITY);
+  }
   kernels::softmax(score_rows(head), square, square);
 }
 

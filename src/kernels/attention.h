@@ -24,6 +24,8 @@ struct AttentionHead {
   DropoutMask dropout;
   /// The index in `dropout` of the first of the length² probabilities.
   int64_t first_probability = 0;
+  /// Whether a token sees only itself and those before it.
+  bool causal = false;
 
   /// How many floats of scratch space the kernels need.
   int64_t scratch_size() const { return length * (2 * length + width); }

@@ -84,22 +84,25 @@ TEST_CASE("attention agrees with its plain form, and that with each row alone") 
   torch::manual_seed(2);
   const ops::Packing packing(ragged_mask());
   const int64_t heads = GENERATE(1, 3);
+  const bool causal = GENERATE(false, true);
   const auto x = torch::randn({3, packing.tokens(), 12});
   const auto by_rows = [&](const torch::Tensor& all) {
     std::vector<torch::Tensor> rows;
     for (const auto& row : all.split_with_sizes({3, 3, 5}, 1)) {
       const auto qkv = row.unflatten(2, {heads, -1}).transpose(1, 2);
-      const auto scores = qkv[0].matmul(qkv[1].mT()) / std::sqrt(12 / heads);
+      auto scores = qkv[0].matmul(qkv[1].mT()) / std::sqrt(12 / heads);
+      if (causal) scores = scores + torch::full_like(scores, -INFINITY).triu(1);
       rows.push_back(scores.softmax(2).matmul(qkv[2]).transpose(0, 1).flatten(1));
     }
     return torch::cat(rows);
   };
   const auto fast = [&](const auto& y) {
-    return ops::attention(packing, y[0], y[1], y[2], {.heads = heads});
+    return ops::attention(packing, y[0], y[1], y[2], {.heads = heads, .causal = causal});
   };
   check_same_function(fast, by_rows, x);
   const auto wide = x.to(torch::kDouble);
-  const auto plain = ops::plain::attention(packing, wide[0], wide[1], wide[2], {.heads = heads});
+  const auto plain =
+      ops::plain::attention(packing, wide[0], wide[1], wide[2], {.heads = heads, .causal = causal});
   CHECK_CLOSE(plain, by_rows(wide), 1e-12);
   CHECK_CLOSE(fast(x), plain, 1e-5);
 }

@@ -16,6 +16,8 @@ struct AttentionOptions {
   int64_t heads = 1;
   /// On the probabilities, as by ops::dropout. Give 0 in eval mode.
   double dropout = 0;
+  /// Whether a token sees only itself and those before it.
+  bool causal = false;
 };
 
 /// softmax(query · keyᵀ / √(width / heads)) · value, for each head and within each row of the
