@@ -5,7 +5,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/thaw)
 
 install(DIRECTORY include/thaw TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
-install(TARGETS thaw EXPORT thawTargets)
+install(TARGETS thaw thaw_hook_all EXPORT thawTargets)
 if(THAW_BUILD_TEXT)
   install(TARGETS thaw_text EXPORT thawTargets)
 endif()

@@ -15,7 +15,7 @@ target_link_libraries(thaw_torchless PRIVATE spdlog::spdlog hwy::hwy)
 
 thaw_add_library(thaw thaw)
 thaw_add_folders(thaw core compat ops hooks random formats analysis softmax probe freeze weights
-  recompute inspect train parallel)
+  fast recompute inspect train parallel)
 get_target_property(sources thaw SOURCES)
 list(FILTER sources EXCLUDE REGEX "/core/logging/|/parallel/mpi/")
 set_target_properties(thaw PROPERTIES SOURCES "${sources};$<TARGET_OBJECTS:thaw_torchless>")
@@ -53,3 +53,12 @@ if(THAW_BUILD_PARALLEL)
   thaw_add_folders(thaw_parallel parallel/mpi)
   target_link_libraries(thaw_parallel PUBLIC thaw PRIVATE MPI::MPI_CXX)
 endif()
+
+# A forced include, so that no file can miss it by the order of its own. -Wp puts it after a
+# precompiled header, which g++ uses only if that comes first.
+add_library(thaw_hook_all INTERFACE)
+add_library(thaw::hook_all ALIAS thaw_hook_all)
+set_target_properties(thaw_hook_all PROPERTIES EXPORT_NAME hook_all)
+target_link_libraries(thaw_hook_all INTERFACE thaw)
+target_compile_options(thaw_hook_all INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wp$<COMMA>-include$<COMMA>thaw/hooks/all.h>")

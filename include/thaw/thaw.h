@@ -14,6 +14,7 @@
 #include <thaw/core/state_dict.h>
 #include <thaw/core/stateful.h>
 #include <thaw/core/tree.h>
+#include <thaw/fast/scope.h>
 #include <thaw/formats/loadable.h>
 #include <thaw/formats/read.h>
 #include <thaw/formats/safetensors.h>

@@ -5,6 +5,8 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "compat/interceptor.h"
+
 namespace thaw::detail {
 namespace {
 
@@ -12,7 +14,7 @@ namespace {
 bool has_only_plain_keys(c10::DispatchKeySet keys) {
   using Key = c10::DispatchKey;
   constexpr auto plain = c10::DispatchKeySet({Key::Dense, Key::BackendSelect, Key::ADInplaceOrView,
-                                              Key::AutogradFunctionality}) |
+                                              Key::AutogradFunctionality, interceptor_key}) |
                          c10::autocast_dispatch_keyset;
   return (keys - plain).highestFunctionalityKey() == Key::Undefined;
 }

@@ -22,7 +22,7 @@ c10::ArrayRef<const c10::IValue> inputs_of(const at::RecordFunction& call) {
   return call.*member_pointer(RecordedInputs{});
 }
 
-thread_local OpListener* listener = nullptr;
+thread_local uint64_t watchers_made = 0;
 
 class ThreadWatchers {
  public:
@@ -51,6 +51,14 @@ class ThreadWatchers {
     at::removeCallback(std::exchange(callback_, at::INVALID_CALLBACK_HANDLE));
   }
 
+  bool open() {
+    if (busy_ || depth_ == 0) return false;
+    --depth_;
+    return true;
+  }
+
+  void close() { unreported_ = ++depth_; }
+
  private:
   static std::unique_ptr<at::ObserverContext> start(const at::RecordFunction& call) {
     if (has_ended || local().busy_) return nullptr;
@@ -66,7 +74,7 @@ class ThreadWatchers {
   static void end(const at::RecordFunction& call, at::ObserverContext* counted) {
     if (counted == nullptr) return;
     ThreadWatchers& all = local();
-    --all.depth_;
+    if (all.depth_-- == all.unreported_) return void(all.unreported_ = 0);
     all.tell([&](const OpWatcher::State& watcher) {
       if (watcher.after && watcher.depth == all.depth_) watcher.after(call.outputs());
     });
@@ -90,6 +98,7 @@ class ThreadWatchers {
   std::vector<std::weak_ptr<OpWatcher::State>> watchers_;
   at::CallbackHandle callback_ = at::INVALID_CALLBACK_HANDLE;
   int depth_ = 0;
+  int unreported_ = 0;  // The depth of a running operator that was open.
   bool busy_ = false;
 };
 
@@ -98,7 +107,10 @@ class ThreadWatchers {
 OpWatcher::OpWatcher(Before before, After after)
     : state_(std::make_shared<State>(State{std::move(before), std::move(after)})) {
   ThreadWatchers::local().add(state_);
+  ++watchers_made;
 }
+
+uint64_t OpWatcher::count_made() { return watchers_made; }
 
 OpWatcher::~OpWatcher() {
   state_.reset();
@@ -109,34 +121,11 @@ void OpWatcher::rethrow() const {
   if (state_->error) std::rethrow_exception(state_->error);
 }
 
-OpListener::~OpListener() {
-  if (listener == this) listener = nullptr;
-}
+OpenOperatorScope::OpenOperatorScope()
+    : is_watched_(!ThreadWatchers::has_ended && ThreadWatchers::local().open()) {}
 
-void OpListener::start() {
-  if (std::exchange(listener, this) == this) return;
-  const auto before = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
-    if (!listener || listener->is_inside_ || !listener->begin(call.name(), inputs_of(call))) {
-      return nullptr;
-    }
-    listener->is_inside_ = true;
-    struct Wanted : at::ObserverContext {};
-    return std::make_unique<Wanted>();
-  };
-  const auto after = [](const at::RecordFunction& call, at::ObserverContext* wanted) {
-    if (OpListener* const own = listener; wanted != nullptr && own != nullptr) {
-      own->end(call.outputs());
-      own->is_inside_ = false;
-    }
-  };
-  callback_ = at::addThreadLocalCallback(at::RecordFunctionCallback(before, after)
-                                             .needsInputs(true)
-                                             .needsOutputs(true)
-                                             .scopes({at::RecordScope::FUNCTION}));
-}
-
-void OpListener::stop() {
-  if (std::exchange(listener, nullptr) == this) at::removeCallback(callback_);
+OpenOperatorScope::~OpenOperatorScope() {
+  if (is_watched_) ThreadWatchers::local().close();
 }
 
 }  // namespace thaw::detail

@@ -41,27 +41,27 @@ class THAW_API OpWatcher {
   /// Throws the first exception of either function, which libtorch would have swallowed.
   void rethrow() const;
 
+  /// How many this thread has made. Where that has risen, what is computed may be recorded for
+  /// later.
+  static uint64_t count_made();
+
   struct State;
 
  private:
   std::shared_ptr<State> state_;
 };
 
-/// Sees the operators of the thread that starts it, at any depth. A thread has one at a time.
-class THAW_API OpListener {
+/// Inside an operator that runs the user's code. While it lives, watchers take the operators that
+/// are called for the outermost ones, and they are not told the results of the one around them.
+class THAW_API OpenOperatorScope {
  public:
-  virtual ~OpListener();
-  /// Both on that thread, and any number of times.
-  void start();
-  void stop();
+  [[nodiscard]] OpenOperatorScope();
+  ~OpenOperatorScope();
+  OpenOperatorScope(const OpenOperatorScope&) = delete;
+  OpenOperatorScope& operator=(const OpenOperatorScope&) = delete;
 
  private:
-  /// Whether to be told of its end. The operators until then go unseen.
-  virtual bool begin(std::string_view name, c10::ArrayRef<const c10::IValue> inputs) = 0;
-  virtual void end(const std::vector<c10::IValue>& outputs) = 0;
-
-  at::CallbackHandle callback_ = at::INVALID_CALLBACK_HANDLE;
-  bool is_inside_ = false;
+  bool is_watched_;
 };
 
 /// Visits the defined tensors of an argument or a result, also those in a list.

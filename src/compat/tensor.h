@@ -71,6 +71,11 @@ class VersionMark {
   uint32_t count_ = counter_.current_version();
 };
 
+/// The tensor that a view views, and else the tensor itself.
+inline at::Tensor base_of(const at::Tensor& tensor) {
+  return tensor.is_view() ? at::Tensor(tensor._base()) : tensor;
+}
+
 /// Whether several of its elements are certain to be one place in memory, as after `expand`.
 THAW_API bool is_expanded(const at::Tensor& tensor);
 /// Whether they share some of their memory, but not all.

@@ -8,6 +8,7 @@
 #include "compat/tree_digest.h"
 #include "core/messages.h"
 #include "core/trainable.h"
+#include "freeze/mode_guard.h"
 #include "freeze/modes.h"
 #include "freeze/plan.h"
 #include "freeze/plateau.h"
@@ -117,7 +118,11 @@ class Freezer::Impl : public detail::Lifetime {
     return std::exchange(step_, std::nullopt);
   }
 
-  void become_scope() { scoped_.emplace(plan_.groups); }
+  void become_scope(const std::vector<NamedModule>& modules) {
+    scoped_.emplace(plan_.groups);
+    apply(0);
+    mode_guard_ = detail::guard_modes(modes_, modules);
+  }
 
   Commit prepare_load(std::string_view caller, std::string_view state) {
     detail::PlateauProgress loaded = plateau_;
@@ -208,6 +213,7 @@ class Freezer::Impl : public detail::Lifetime {
   LogLevel level_;
   std::optional<int64_t> step_;  // Of the latest apply.
   std::optional<ScopedParameters> scoped_;
+  std::shared_ptr<void> mode_guard_;
   std::vector<bool> frozen_;
   std::vector<std::pair<at::Tensor, bool>> found_;
 };
@@ -290,10 +296,10 @@ Freezer freeze(const ModuleRef& model, const Selector& select, const FreezeOptio
   const auto rules = std::make_shared<detail::ScheduleRules>(
       detail::ScheduleRules{.list = {FreezeRule(select, never)}});
   // A scope may open on every step, so it does not log at the usual level.
-  Freezer freezer(std::make_unique<Freezer::Impl>("freeze", named_modules(model), rules, options,
-                                                  LogLevel::debug));
-  freezer.impl().become_scope();
-  freezer.apply(0);
+  const auto modules = named_modules(model);
+  Freezer freezer(
+      std::make_unique<Freezer::Impl>("freeze", modules, rules, options, LogLevel::debug));
+  freezer.impl().become_scope(modules);
   return freezer;
 }
 

@@ -102,6 +102,16 @@ void ModeSwitch::reassert() {
   }
 }
 
+bool ModeSwitch::seems_released() const {
+  return !held_in_eval_.empty() &&
+         (entries_[held_in_eval_.front()].training() || entries_[held_in_eval_.back()].training());
+}
+
+bool ModeSwitch::holds_in_eval(const ModuleRef& module) const {
+  const Entry& entry = entries_[entry_of_.at(module.identity())];
+  return entry.held && entry.method == Method::eval_mode;
+}
+
 bool ModeSwitch::model_went_to_eval() const {
   const auto was_left = [](const Entry& entry) {
     return entry.left_training && entry.module.get();

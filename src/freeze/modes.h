@@ -26,6 +26,10 @@ class ModeSwitch {
   /// Holds them again if a train() has come since. Otherwise it only reads their flags.
   void reassert();
 
+  /// A look at two of those flags, which shows a train() of the whole model.
+  bool seems_released() const;
+  bool holds_in_eval(const ModuleRef& module) const;
+
   /// Whether the model had it when this was made.
   bool knows(const ModuleRef& module) const;
 

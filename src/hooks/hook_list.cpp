@@ -173,7 +173,7 @@ void HookList::run(const std::shared_ptr<Invocation>& invocation) const {
   invocation->finish(outputs);
 }
 
-void HookList::look_at_inputs(Tensors inputs) const {
+void HookList::run_before(Tensors inputs) const {
   const auto hooks = snapshot();
   for (const auto& hook : *hooks) {
     if (takes_part(*hook, Stage::boundary)) hook->enter();
@@ -181,10 +181,11 @@ void HookList::look_at_inputs(Tensors inputs) const {
   edit_tensors(*hooks, Stage::input, inputs, inputs);
 }
 
-void HookList::look_at_outputs(const Tensors& inputs, Tensors outputs) const {
-  const auto hooks = snapshot();
+Tensors HookList::run_after(const Tensors& inputs, Tensors outputs) const {
+  const auto hooks = HookRecording::hooks_for_call(*this, snapshot());
   edit_tensors(*hooks, Stage::output, inputs, outputs);
   watch_gradients(*hooks, outputs);
+  return outputs;
 }
 
 std::string describe_module(const std::string& name) {

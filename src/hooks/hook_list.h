@@ -58,9 +58,9 @@ class HookList {
   /// Runs a call through the hooks and finishes it.
   void run(const std::shared_ptr<Invocation>& invocation) const;
 
-  /// For routes that only watch a call go by.
-  void look_at_inputs(Tensors inputs) const;
-  void look_at_outputs(const Tensors& inputs, Tensors outputs) const;
+  /// For routes that see the two ends of a call, and cannot change its inputs or skip it.
+  void run_before(Tensors inputs) const;
+  Tensors run_after(const Tensors& inputs, Tensors outputs) const;
 
  private:
   std::shared_ptr<const Hooks> snapshot() const;

@@ -64,7 +64,11 @@ void HookHandle::remove() {
   std::vector<std::string> missed;
   std::string blind_spot;
   for (const auto& attachment : attachments) {
-    if (attachment.has_fired() || !attachment.is_suspect()) continue;
+    if (attachment.has_fired() && attachment.has_lost_its_layer()) {
+      detail::log(LogLevel::warning, "the hook on ", detail::describe_module(attachment.name()),
+                  " may have missed calls.", attachment.blind_spot());
+    }
+    if (attachment.has_fired()) continue;
     if (missed.empty()) blind_spot = attachment.blind_spot();
     missed.push_back(attachment.name());
   }
@@ -76,9 +80,10 @@ void HookHandle::remove() {
 
 void HookHandle::check_fired() const {
   for (const auto& attachment : attachments_) {
-    if (attachment.has_fired()) continue;
+    if (attachment.has_fired() && !attachment.has_lost_its_layer()) continue;
     detail::fail("HookHandle::check_fired", "the hook on ",
-                 detail::describe_module(attachment.name()), " has not run.",
+                 detail::describe_module(attachment.name()),
+                 attachment.has_fired() ? " may have missed calls." : " has not run.",
                  attachment.blind_spot());
   }
 }

@@ -7,6 +7,7 @@
 #include "core/identity.h"
 #include "core/layer_kind.h"
 #include "core/messages.h"
+#include "hooks/hook_all.h"
 #include "hooks/per_thread.h"
 
 namespace thaw::detail {
@@ -20,7 +21,12 @@ std::string remedy(const ModuleRef& module) {
   if (module.eager()->name().starts_with("torch::nn::")) {
     return concat("Use thaw::nn::", type, " in place of torch::nn::", type, ".");
   }
-  return concat("Declare it with THAW_MODULE(", type, ") in place of TORCH_MODULE(", type, ").");
+  const torch::nn::Module& eager = *module.eager();
+  if (const auto obstacle = hook_all_obstacle(typeid(eager))) {
+    return concat("thaw::hook_all could not make it hookable, since ", *obstacle, ".");
+  }
+  return concat("Declare it with THAW_MODULE(", type, ") in place of TORCH_MODULE(", type,
+                "), or link thaw::hook_all, and make it through that holder.");
 }
 
 struct AttachedHooks {
@@ -82,7 +88,13 @@ std::string Attachment::blind_spot() const {
 }
 
 std::shared_ptr<void> Attachment::extend_to_this_thread() const {
-  return watch_ ? observer_site(watch_).keeper : nullptr;
+  return layer_ ? layer_site("Probe::run", layer_).keeper : nullptr;
+}
+
+bool Attachment::has_lost_its_layer() const {
+  if (route_ != HookRoute::observer) return false;
+  return find_mistaken_layers({layer_.get()})[0] ||
+         (thread_ == std::this_thread::get_id() && !Chain::capture().is_on);
 }
 
 void Attachment::add(Site site, HookSpec spec) {
@@ -116,7 +128,6 @@ Router::Router(const ModuleRef& model) : model_(model) {
     for (const auto& child : module.eager()->children()) {
       if (in_slots.contains(child.get())) continue;
       parents_[child.get()].has_other = true;
-      parents_[child.get()].has_list |= is_container(module);
     }
   }
 }
@@ -125,7 +136,8 @@ bool Router::has_lookalike(const ModuleRef& module, const LayerKey& key) const {
   const auto [first, last] = layers_by_weight_.equal_range(identity_of(key.weight));
   return std::any_of(first, last, [&](const auto& entry) {
     const auto& [identity, other] = entry.second;
-    return identity != module.identity() && other.kind == key.kind &&
+    return identity != module.identity() && other.op == key.op &&
+           other.is_attention() == key.is_attention() &&
            (other.bias.is_same(key.bias) || !other.bias.defined() || !key.bias.defined());
   });
 }
@@ -162,9 +174,10 @@ void Router::check_reach(std::string_view caller, const HookSpec& spec, HookRout
   if (route == HookRoute::script && spec.replaces()) {
     fail(caller, subject, " is TorchScript, where a hook can only look and must return nothing.");
   }
-  if (route == HookRoute::observer && spec.replaces()) {
-    fail(caller, "a hook on ", subject, " can only look, and must return nothing. ",
-         remedy(module));
+  if (route == HookRoute::observer && spec.replaces() && spec.stage != Stage::output &&
+      spec.stage != Stage::gradient && layer_key(*module.eager())->is_attention()) {
+    fail(caller, subject, " is many operators, so a hook can change its output but not its input, ",
+         "and cannot run in its place. ", remedy(module));
   }
   if (route == HookRoute::sequential && spec.stage == Stage::around) {
     fail(caller, "an around-hook cannot reach ", subject, ". ", remedy(module));
@@ -198,27 +211,30 @@ void Router::attach_to_ends(Attachment& attachment, HookSpec spec) {
 Attachment Router::attach(std::string_view caller, const HookSpec& spec) const {
   const HookRoute chosen = route(spec.module);
   check_reach(caller, spec, chosen);
-  return attach_by(chosen, spec);
+  return attach_by(caller, chosen, spec);
 }
 
 std::optional<Attachment> Router::attach_unnoticed(const HookSpec& spec) const {
   const HookRoute usual = route(spec.module);
-  if (usual == HookRoute::hookable || usual == HookRoute::script) return attach_by(usual, spec);
+  if (usual == HookRoute::hookable || usual == HookRoute::script)
+    return attach_by("probe", usual, spec);
   const auto key = spec.module.eager() != nullptr ? layer_key(*spec.module.eager()) : std::nullopt;
-  if (key) return attach_by(HookRoute::observer, spec);
+  if (key) return attach_by("probe", HookRoute::observer, spec);
   return std::nullopt;
 }
 
-Attachment Router::attach_by(HookRoute chosen, const HookSpec& spec) const {
+Attachment Router::attach_by(std::string_view caller, HookRoute chosen,
+                             const HookSpec& spec) const {
   const ModuleRef& module = spec.module;
   Attachment attachment;
   attachment.module_ = module.identity();
   attachment.route_ = chosen;
   attachment.name_ = spec.name;
   if (chosen == HookRoute::hookable) {
-    attachment.add({dynamic_cast<HookOwner&>(*module.eager()).thaw_hook_site().list(), nullptr},
-                   spec);
-    attachment.needs_cast_ = parents_.at(module.identity()).has_list;
+    const auto& list = dynamic_cast<HookOwner&>(*module.eager()).thaw_hook_site().list();
+    const auto packed = packed_call_key(*module.eager());
+    if (packed) attachment.layer_ = watch_layer(*module.eager(), *packed, list);
+    attachment.add(packed ? layer_site(caller, attachment.layer_) : Site{list, nullptr}, spec);
     const std::string type = module.type_name();
     attachment.blind_spot_ = concat(" A cast to the bare class, as in list->at<", type,
                                     "Impl>(i).forward(x), bypasses hooks: write list[i]->as<", type,
@@ -232,11 +248,13 @@ Attachment Router::attach_by(HookRoute chosen, const HookSpec& spec) const {
   } else if (chosen == HookRoute::sequential) {
     attach_to_ends(attachment, spec);
   } else if (chosen == HookRoute::observer) {
-    attachment.watch_ = watch_layer(*module.eager(), *layer_key(*module.eager()));
-    attachment.add(observer_site(attachment.watch_), spec);
+    attachment.layer_ = watch_layer(*module.eager(), *layer_key(*module.eager()));
+    attachment.add(layer_site(caller, attachment.layer_), spec);
     attachment.blind_spot_ =
-        " A stock layer is seen only on the thread that hooked it or inside Probe::run, and only "
-        "while it has the weight tensors that it had then.";
+        " A stock layer is seen only on the thread that hooked it or inside Probe::run, only while "
+        "it has the weight tensors that it had then, and not after the end of an InferenceMode "
+        "that "
+        "it was hooked in.";
   } else {
     attachment.add(script_site(*model_.script(), *module.script()), spec);
     attachment.blind_spot_ = " Only calls made through the methods of the hooked model are seen.";

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <thread>
 
 #include <thaw/core/tree.h>
 
@@ -21,14 +22,14 @@ class Attachment {
   /// Why the hook might not run although its module does: sentences with a leading space, or none.
   std::string blind_spot() const;
   const std::string& name() const { return name_; }
-  /// Whether a hook that has not fired was more likely missed than not needed: its module can only
-  /// be called through a cast, or has run without giving it a gradient.
-  bool is_suspect() const { return needs_cast_ || lacks_gradient(); }
-  /// Null unless the route is the observer.
-  const Watch* watch() const { return watch_.get(); }
+  /// Whether it is on a stock layer that has since been given other weights, or one that looks like
+  /// such a layer, or whose thread no longer sees it. Then it may have missed calls.
+  bool has_lost_its_layer() const;
+  /// Null unless the layer is known by its weights.
+  const WatchedLayer* layer() const { return layer_.get(); }
 
-  /// The observer sees only the thread that attached the hook. This adds the calling thread, for as
-  /// long as the result is kept.
+  /// A stock layer is seen only on the thread that attached the hook. This adds the calling thread,
+  /// for as long as the result is kept.
   std::shared_ptr<void> extend_to_this_thread() const;
 
  private:
@@ -38,12 +39,12 @@ class Attachment {
   bool lacks_gradient() const;
 
   std::vector<std::pair<Site, std::weak_ptr<Hook>>> hooks_;
-  std::shared_ptr<Watch> watch_;
+  std::shared_ptr<WatchedLayer> layer_;
+  std::thread::id thread_ = std::this_thread::get_id();
   const void* module_ = nullptr;
   HookRoute route_ = HookRoute::none;
   std::string name_;
   std::string blind_spot_;
-  bool needs_cast_ = false;
 };
 
 /// The hooks that are on a module now, by whichever route and through whichever model.
@@ -64,13 +65,12 @@ class Router {
   struct Parents {
     std::vector<std::pair<torch::nn::SequentialImpl*, size_t>> slots;
     bool has_other = false;  // A parent that is not a Sequential.
-    bool has_list = false;   // A ModuleList or a ModuleDict.
   };
 
-  /// Whether another layer of the model would look the same to the observer.
+  /// Whether another layer of the model would look the same to the interceptor.
   bool has_lookalike(const ModuleRef& module, const LayerKey& key) const;
   void check_reach(std::string_view caller, const HookSpec& spec, HookRoute route) const;
-  Attachment attach_by(HookRoute chosen, const HookSpec& spec) const;
+  Attachment attach_by(std::string_view caller, HookRoute chosen, const HookSpec& spec) const;
   static void attach_to_ends(Attachment& attachment, HookSpec spec);
 
   ModuleRef model_;

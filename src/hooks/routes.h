@@ -7,6 +7,7 @@
 
 #include <torch/nn/modules/container/sequential.h>
 
+#include "compat/interceptor.h"
 #include "hooks/hook_list.h"
 
 namespace thaw::detail {
@@ -23,40 +24,40 @@ enum class SlotRole { child, parent };
 
 Site slot_site(torch::nn::SequentialImpl& parent, size_t index, SlotRole role);
 
-// observer.cpp
+// layer_key.cpp and stock_layers.cpp
 
-struct Watch;
+struct WatchedLayer;
 
-/// How the observer knows a stock layer: by an operator of its kind reading these tensors.
+/// How a stock layer is known: by an operator of its kind reading these tensors.
 struct LayerKey {
-  enum class Kind {
-    linear,
-    convolution,
-    transposed,
-    batch_norm,
-    layer_norm,
-    group_norm,
-    embedding
-  };
-
-  Kind kind;
+  Operator op;
   at::Tensor weight;
   at::Tensor bias;
+  /// Set for attention, whose call begins with a product with these, and ends with its out_proj.
+  at::Tensor query_weight = {};
   /// What a convolution adds before and after each spatial dimension ahead of its operator.
   std::vector<std::pair<int64_t, int64_t>> padding = {};
+  /// What the layer does to an input ahead of its operator, to be done to an edited one too.
+  std::function<at::Tensor(const at::Tensor& input, const at::Tensor& weight)> prepare = nullptr;
+
+  bool is_attention() const { return query_weight.defined(); }
 };
 
 /// Nothing unless the module is exactly a stock layer, with a tensor to know it by.
 std::optional<LayerKey> layer_key(torch::nn::Module& module);
+/// For the twin of a recurrent layer, whose forward_with_packed_input is not wrapped.
+std::optional<LayerKey> packed_call_key(torch::nn::Module& module);
 
-std::shared_ptr<Watch> watch_layer(torch::nn::Module& module, const LayerKey& key);
+/// Its calls go through `hooks`, or else through a list of its own.
+std::shared_ptr<WatchedLayer> watch_layer(torch::nn::Module& module, const LayerKey& key,
+                                          std::shared_ptr<HookList> hooks = nullptr);
 
 /// Which of these layers have been given other weights since, or look like one that has. A null
 /// pointer has not.
-std::vector<bool> find_mistaken_watches(const std::vector<const Watch*>& watches);
+std::vector<bool> find_mistaken_layers(const std::vector<const WatchedLayer*>& layers);
 
-/// The layer is observed on the calling thread.
-Site observer_site(const std::shared_ptr<Watch>& watch);
+/// The layer is seen on the calling thread.
+Site layer_site(std::string_view caller, const std::shared_ptr<WatchedLayer>& layer);
 
 // script.cpp
 

@@ -40,9 +40,9 @@ void run_tap(jit::Stack& stack) {
   try {
     const HookList& hooks = *running_taps->at(tap);
     if (after) {
-      hooks.look_at_outputs(inputs, std::move(outputs));
+      hooks.run_after(inputs, std::move(outputs));
     } else {
-      hooks.look_at_inputs(std::move(inputs));
+      hooks.run_before(std::move(inputs));
     }
   } catch (...) {
     throw EscapingException{std::current_exception()};

@@ -28,9 +28,11 @@ at::Tensor join_heads(const Packing& packing, const at::Tensor& padded) {
   return packing.pack(padded.transpose(1, 2)).flatten(1);
 }
 
-// [batch, 1, 1, length]. A row without any token attends to its padding, lest it divide by zero.
-at::Tensor visible_keys(const at::Tensor& mask) {
-  return (mask | ~mask.any(1, /*keepdim=*/true)).unsqueeze(1).unsqueeze(1);
+// Broadcasts to [batch, heads, query, key]. Padding also attends to padding, lest it divide by
+// zero.
+at::Tensor visible_keys(const at::Tensor& mask, bool causal) {
+  if (!causal) return (mask | ~mask.any(1, /*keepdim=*/true)).unsqueeze(1).unsqueeze(1);
+  return (mask.unsqueeze(1) | ~mask.unsqueeze(2)).tril().unsqueeze(1);
 }
 
 // Calls visit(head, offset of its first element, scratch) for each head of each row, in parallel.
@@ -48,7 +50,8 @@ void for_each_head(const std::vector<int64_t>& starts, const Projections& projec
   parallel_for(starts.back() * heads, 1, [&](int64_t begin, int64_t end) {
     std::vector<float> scratch;
     int64_t place = 0;
-    kernels::AttentionHead head{.width = width, .stride = stride, .dropout = dropout};
+    kernels::AttentionHead head{
+        .width = width, .stride = stride, .dropout = dropout, .causal = projections.causal};
     for (size_t row = 0; row + 1 < starts.size() && place < end; ++row) {
       head.length = starts[row + 1] - starts[row];
       for (int64_t index = 0; index < heads && head.length > 0; ++index) {
@@ -87,16 +90,18 @@ torch::autograd::variable_list differentiable_attention_gradients(
 struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& query,
                             const at::Tensor& key, const at::Tensor& value, int64_t heads,
-                            const Packing& packing, const kernels::DropoutMask& dropout) {
+                            bool causal, const Packing& packing,
+                            const kernels::DropoutMask& dropout) {
     const std::vector<int64_t>& starts = packing.row_starts();
     context->save_for_backward({query, key, value});
     context->saved_data = {{"heads", heads},
+                           {"causal", causal},
                            {"starts", starts},
                            {"probability", dropout.probability},
                            {"seed", std::bit_cast<int64_t>(dropout.seed)}};
     at::Tensor output = at::empty(query.sizes(), query.options());
     auto* result = output.data_ptr<float>();
-    for_each_head(starts, {query, key, value, heads}, dropout,
+    for_each_head(starts, {query, key, value, heads, causal}, dropout,
                   [&](const kernels::AttentionHead& head, int64_t offset, float* scratch) {
                     kernels::attention_forward(head, result + offset, scratch);
                   });
@@ -107,7 +112,8 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
                                                  const torch::autograd::variable_list& gradients) {
     const auto saved = context->get_saved_variables();
     auto& data = context->saved_data;
-    const Projections projections{saved[0], saved[1], saved[2], data["heads"].toInt()};
+    const Projections projections{saved[0], saved[1], saved[2], data["heads"].toInt(),
+                                  data["causal"].toBool()};
     const std::vector<int64_t> starts = data["starts"].toIntVector();
     const kernels::DropoutMask dropout{data["probability"].toDouble(),
                                        std::bit_cast<uint64_t>(data["seed"].toInt())};
@@ -130,14 +136,14 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
                           scratch);
                     });
     }
-    result.resize(6);
+    result.resize(7);
     return result;
   }
 };
 
 void check_attention(const Packing& packing, const Projections& projections, double dropout) {
   constexpr std::string_view caller = "ops::attention";
-  const auto& [query, key, value, heads] = projections;
+  const auto& [query, key, value, heads, causal] = projections;
   check_probability(caller, dropout);
   if (packing.shape().size() != 2) {
     fail(caller, "the mask has shape ", packing.shape(), ", but must be [batch, length].");
@@ -160,7 +166,7 @@ at::Tensor attend_step_by_step(const Packing& packing, const Projections& projec
   const at::Tensor key = split_heads(packing, projections.key, projections.heads);
   const at::Tensor value = split_heads(packing, projections.value, projections.heads);
   const at::Tensor mask = packing.mask();
-  const at::Tensor keys = visible_keys(mask);
+  const at::Tensor keys = visible_keys(mask, projections.causal);
 
   const at::Tensor scores = (query / std::sqrt(query.size(3))).matmul(key.transpose(2, 3));
   const at::Tensor pairs = (keys & mask.unsqueeze(1).unsqueeze(3)).expand_as(scores);
@@ -179,9 +185,10 @@ at::Tensor plain::attention(const Packing& packing, const at::Tensor& query, con
   const auto split = [&](const at::Tensor& x) {
     return detail::split_heads(packing, x, options.heads);
   };
-  return detail::join_heads(packing, at::scaled_dot_product_attention(
-                                         split(query), split(key), split(value),
-                                         detail::visible_keys(packing.mask()), options.dropout));
+  return detail::join_heads(
+      packing, at::scaled_dot_product_attention(
+                   split(query), split(key), split(value),
+                   detail::visible_keys(packing.mask(), options.causal), options.dropout));
 }
 
 at::Tensor attention(const Packing& packing, const at::Tensor& query, const at::Tensor& key,
@@ -192,7 +199,8 @@ at::Tensor attention(const Packing& packing, const at::Tensor& query, const at::
   detail::check_attention(packing, {query, key, value, options.heads}, options.dropout);
   const auto dense = [](const at::Tensor& x) { return x.to(at::kFloat).contiguous(); };
   return detail::AttentionFunction::apply(dense(query), dense(key), dense(value), options.heads,
-                                          packing, detail::draw_dropout_mask(options.dropout))
+                                          options.causal, packing,
+                                          detail::draw_dropout_mask(options.dropout))
       .to(query.scalar_type());
 }
 

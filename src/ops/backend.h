@@ -17,6 +17,14 @@ inline bool takes_kernels(const at::Tensor& tensor) {
          can_fuse({tensor});
 }
 
+/// ops::linear, whose backward skips the rows without a gradient if no more than `live_share` of
+/// all have one.
+at::Tensor linear_skipping_rows(const at::Tensor& x, const at::Tensor& weight,
+                                const at::Tensor& bias, double live_share);
+
+/// `rows` rows of zeros, but for those of `packed` at the ascending `places`.
+at::Tensor spread_rows(const at::Tensor& packed, const at::Tensor& places, int64_t rows);
+
 void check_probability(std::string_view caller, double probability);
 /// Takes one number from the CPU's default generator, unless `probability` is 0.
 kernels::DropoutMask draw_dropout_mask(double probability);
@@ -27,6 +35,7 @@ at::Tensor apply_dropout_mask(const at::Tensor& x, const kernels::DropoutMask& m
 struct Projections {
   at::Tensor query, key, value;
   int64_t heads = 1;
+  bool causal = false;
 };
 
 /// Is given the probabilities [batch, heads, query, key] and the mask of the real pairs among them,

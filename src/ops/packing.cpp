@@ -9,14 +9,10 @@
 #include "compat/fusion.h"
 #include "compat/parallel.h"
 #include "core/messages.h"
+#include "ops/backend.h"
 
-namespace thaw::ops {
-namespace {
+namespace thaw::detail {
 
-using detail::can_fuse;
-using detail::fail;
-
-// `rows` rows of zeros, but for those of `packed` at the ascending `places`.
 at::Tensor spread_rows(const at::Tensor& packed, const at::Tensor& places, int64_t rows) {
   std::vector<int64_t> shape = packed.sizes().vec();
   shape.front() = rows;
@@ -32,7 +28,7 @@ at::Tensor spread_rows(const at::Tensor& packed, const at::Tensor& places, int64
   const auto* place = places.data_ptr<int64_t>();
   auto* to = static_cast<char*>(padded.data_ptr());
   // Step i clears the gap before token i. One more step clears what follows the last.
-  detail::parallel_for(count + 1, 1 + (1 << 16) / bytes, [&](int64_t begin, int64_t end) {
+  parallel_for(count + 1, 1 + (1 << 16) / bytes, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t gap = i == 0 ? 0 : place[i - 1] + 1;
       const int64_t row = i == count ? rows : place[i];
@@ -42,6 +38,15 @@ at::Tensor spread_rows(const at::Tensor& packed, const at::Tensor& places, int64
   });
   return padded;
 }
+
+}  // namespace thaw::detail
+
+namespace thaw::ops {
+namespace {
+
+using detail::can_fuse;
+using detail::fail;
+using detail::spread_rows;
 
 // Unpacks to `padded_rows` rows, or packs from that many. Each is the gradient of the other.
 template <bool Unpacks>

@@ -6,6 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "compat/autocast.h"
+#include "compat/interceptor.h"
 #include "compat/operators.h"
 #include "compat/parallel.h"
 #include "kernels/linear.h"
@@ -61,10 +62,11 @@ ProductPlan plan_product(const at::Tensor& operand, int64_t other_size, Route ro
   return plan;
 }
 
-// Keeps autograd and autocast out of a product.
+// Keeps autograd, autocast and the interceptor out of a product.
 class PlainArithmetic {
   at::NoGradGuard no_grad_;
   NoAutocastScope no_autocast_;
+  NoInterceptionScope no_interception_;
 };
 
 at::Tensor cast_if_defined(const at::Tensor& tensor, at::ScalarType dtype) {
@@ -136,6 +138,8 @@ at::Tensor planned_weight_gradient(const at::Tensor& dy, const at::Tensor& x, Pr
 }
 
 }  // namespace
+
+bool blas_is_fastest() { return this_processor().intel || !this_processor().x86; }
 
 at::Tensor linear_output(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                          Route route) {

@@ -20,6 +20,9 @@ enum class Route {
   exact_rows,
 };
 
+/// For float32 on this processor.
+bool blas_is_fastest();
+
 // The products take matrices of one dtype with any strides, and return that dtype. They record no
 // gradients and ignore autocast.
 

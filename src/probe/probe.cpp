@@ -5,7 +5,6 @@
 
 #include <thaw/probe/probe.h>
 
-#include "compat/interrupt.h"
 #include "core/messages.h"
 #include "core/paths.h"
 #include "core/selection.h"
@@ -143,7 +142,7 @@ struct Probe::State {
   }
 
   /// Counts the calls of the outermost layers that can be watched without a change to the model.
-  /// Under a hookable root that is for methods other than forward, and not worth an observer.
+  /// Under a hookable root that is for methods other than forward, and not worth the interceptor.
   void count_calls(const detail::Router& router, const std::vector<NamedModule>& modules,
                    std::set<const void*> counted) {
     const bool root_is_hookable = router.route(modules[0].module) == HookRoute::hookable;
@@ -171,10 +170,10 @@ struct Probe::State {
   }
 
   void mark_mistaken() const {
-    std::vector<const detail::Watch*> watches;
-    watches.reserve(attachments.size());
-    for (const auto& attachment : attachments) watches.push_back(attachment.watch());
-    const auto mistaken = detail::find_mistaken_watches(watches);
+    std::vector<const detail::WatchedLayer*> layers;
+    layers.reserve(attachments.size());
+    for (const auto& attachment : attachments) layers.push_back(attachment.layer());
+    const auto mistaken = detail::find_mistaken_layers(layers);
     for (size_t target = 0; target < recorder->plan->targets.size(); ++target) {
       if (mistaken[target]) recorder->to_change().targets[target].is_mistaken = true;
     }
@@ -239,10 +238,10 @@ Probe::State& Probe::state() const {
 
 Activations Probe::run(const std::function<void()>& forward, const ProbeRunOptions& options) {
   if (state().attachments.empty()) detail::fail("Probe::run", "the probe has been removed.");
-  std::vector<std::shared_ptr<void>> observers;
-  observers.reserve(state_->attachments.size());
+  std::vector<std::shared_ptr<void>> on_this_thread;
+  on_this_thread.reserve(state_->attachments.size());
   for (const auto& attachment : state_->attachments)
-    observers.push_back(attachment.extend_to_this_thread());
+    on_this_thread.push_back(attachment.extend_to_this_thread());
 
   const auto recorder = state_->recorder;
   recorder->begin_forward();
@@ -252,7 +251,7 @@ Activations Probe::run(const std::function<void()>& forward, const ProbeRunOptio
     recorder->end_forward();
   });
   try {
-    detail::run_interruptible(forward);
+    forward();
   } catch (const StopForward& stop) {
     if (stop.recorder != recorder.get()) throw;
   }

@@ -9,6 +9,7 @@
 
 #include "compat/autocast.h"
 #include "compat/fusion.h"
+#include "compat/interceptor.h"
 #include "compat/saved_tensors.h"
 #include "compat/tensor.h"
 #include "core/messages.h"
@@ -119,6 +120,7 @@ class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
     const c10::AutoGradMode gradients(true);
     const AutocastStateScope autocast(autocast_);
     const DeviceScope device(device_);
+    const ChainScope chain(chain_);
     const ops::ExactRowsScope rows(exact_rows_);
     const auto put_back =
         c10::make_scope_exit([present = modes_.exchange()] { present.exchange(); });
@@ -167,6 +169,7 @@ class RecomputedCall : public std::enable_shared_from_this<RecomputedCall> {
   OutsideTensors outside_;
   AutocastState autocast_ = AutocastState::capture();
   at::Device device_ = current_device();
+  Chain chain_ = Chain::capture();
   bool exact_rows_ = ops::ExactRowsScope::is_active();
 };
 

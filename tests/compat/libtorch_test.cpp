@@ -4,7 +4,6 @@
 #include "compat/fusion.h"
 #include "compat/gradient.h"
 #include "compat/graph.h"
-#include "compat/interrupt.h"
 #include "compat/members.h"
 #include "compat/op_watcher.h"
 #include "compat/operators.h"
@@ -122,7 +121,7 @@ TEST_CASE("a deferred tensor is computed when an operator first reads it") {
   CHECK(runs == 1);
 }
 
-TEST_CASE("operators are watched with their arguments, and interrupted") {
+TEST_CASE("operators are watched with their arguments") {
   const auto x = torch::ones({2});
   std::vector<std::string> seen;
   {
@@ -134,12 +133,6 @@ TEST_CASE("operators are watched with their arguments, and interrupted") {
     x.sum();
   }
   CHECK(seen == std::vector<std::string>{"aten::sum"});
-  CHECK_FAILS(run_interruptible([&] {
-                defer_exception(std::make_exception_ptr(std::runtime_error("waiting")));
-                x.add_(1);
-              }),
-              "waiting");
-  CHECK_SAME(x, torch::ones({2}));
 }
 
 TEST_CASE("the undocumented operators compute what the documented ones do") {

@@ -227,7 +227,7 @@ TEST_CASE("compute caches a part that no hook reaches") {
   };
   {
     const auto frozen = thaw::freeze(net, "stem, blocks");
-    CHECK_FAILS(cache.run(Ids{0}, [] {}), R"(no hook can skip the stage "stem")");
+    CHECK_FAILS(cache.run(Ids{0}, [] {}), R"(the stage "stem" did not run)");
     const auto first = features().clone();
     features().zero_();
     CHECK_SAME(features(), first);

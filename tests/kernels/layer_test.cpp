@@ -2,6 +2,7 @@
 #include "kernels/dropout.h"
 #include "kernels/gelu.h"
 #include "kernels/instruction_sets.h"
+#include "kernels/planes.h"
 #include "support/testing.h"
 
 namespace {
@@ -89,4 +90,32 @@ TEST_CASE("the attention kernel agrees with float64 on every instruction set") {
     thaw::kernels::attention_backward(head, {in(3), out(0), out(1), out(2)}, scratch.data());
     CHECK_CLOSE(results, torch::constant_pad_nd(expected, {1, 1}), 1e-5);
   });
+}
+
+TEST_CASE("the kernels over planes agree with libtorch on every instruction set") {
+  torch::manual_seed(2);
+  const int64_t width = GENERATE(3, 16, 41);
+  const auto x = torch::randn({3, 1, 5, width});
+  const auto [pooled, places] = torch::max_pool2d_with_indices(x[0], 3, 2, 1);
+  const auto wide = x.to(torch::kDouble);
+  const auto normed = (wide - wide.mean()) / wide.std(/*unbiased=*/false) * 2 + 1;
+
+  thaw::kernels::for_each_instruction_set(
+      [&, &pooled = pooled, &places = places](std::string_view name) {
+        CAPTURE(name, width);
+        const auto largest = torch::empty_like(pooled), found = torch::empty_like(places);
+        const float* values = x.data_ptr<float>();
+        thaw::kernels::max_pool({5, 3, 2, 1}, {width, 3, 2, 1}, values, largest.data_ptr<float>(),
+                                found.data_ptr<int64_t>());
+        CHECK_SAME(largest, pooled);
+        CHECK_SAME(found, places);
+
+        const thaw::kernels::Channel channel{3, 5 * width, 5 * width};
+        const auto moments = thaw::kernels::moments_of(channel, values);
+        const auto mean = static_cast<float>(moments.mean),
+                   inverse = static_cast<float>(1 / std::sqrt(moments.variance));
+        const auto y = torch::empty_like(x);
+        thaw::kernels::normalize(channel, values, mean, 2 * inverse, 1, y.data_ptr<float>());
+        CHECK_CLOSE(y, normed, 1e-6);
+      });
 }

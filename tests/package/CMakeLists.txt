@@ -24,20 +24,20 @@ endforeach()
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/settings.cmake "${settings}")
 
 find_package(Git QUIET)
-foreach(name IN ITEMS levels installed torch_version fetch_content subdirectory)
+foreach(name IN ITEMS levels installed hook_all torch_version fetch_content subdirectory)
   thaw_add_script_test(${name})
 endforeach()
 if(NOT GIT_FOUND)
   set_tests_properties(package.fetch_content PROPERTIES DISABLED ON)
 endif()
 if(NOT THAW_INSTALL)
-  set_tests_properties(package.installed package.torch_version PROPERTIES DISABLED ON)
+  set_tests_properties(package.installed package.hook_all package.torch_version PROPERTIES DISABLED ON)
 endif()
 
 include(headers.cmake)
 
 # Never built: it gives the linter the flags for the consumer's sources.
-file(GLOB consumer_sources ${PROJECT_SOURCE_DIR}/examples/consumer/*.cpp)
+file(GLOB consumer_sources ${PROJECT_SOURCE_DIR}/examples/consumer/*.cpp hook_all/*.cpp)
 add_library(thaw_consumer_lint OBJECT EXCLUDE_FROM_ALL ${consumer_sources})
 thaw_torch_target(thaw_consumer_lint thaw_test_pch)
 target_link_libraries(thaw_consumer_lint PRIVATE thaw_test_support)

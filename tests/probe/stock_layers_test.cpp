@@ -1,7 +1,9 @@
 #include <thaw/core/autocast.h>
 #include <thaw/hooks/hooks.h>
+#include <thaw/hooks/nn.h>
 #include <thaw/probe/probe.h>
 
+#include "compat/interceptor.h"
 #include "support/testing.h"
 
 namespace {
@@ -122,7 +124,7 @@ TEST_CASE("a stock layer stays observed through a change of dtype") {
   const auto y = model.forward(torch::randn({2, 4}, torch::kFloat64));
   CHECK_SAME(probe["second"], y);
   probe.remove();
-  CHECK_FALSE(at::hasThreadLocalCallbacks());
+  CHECK_FALSE(thaw::detail::Chain::capture().is_on);
 }
 
 TEST_CASE("a forward of stock layers stops at the next operator") {
@@ -137,17 +139,47 @@ TEST_CASE("a forward of stock layers stops at the next operator") {
   CHECK_SAME(seen["second"], model.forward(x));
 }
 
-TEST_CASE("a hook on a stock layer can only look, and its exception is not lost") {
+TEST_CASE("the exception of a hook on a stock layer ends the forward") {
   Mlp model;
-  const auto x = torch::randn({2, 4});
-  CHECK_FAILS(thaw::on_output(model, "first", [](const thaw::Call&, Tensor y) { return y; }),
-              "Use thaw::nn::Linear in place of torch::nn::Linear");
   const auto handle = thaw::on_output(
       model, "first", [](const thaw::Call&, const Tensor&) { throw std::domain_error("mine"); });
-  thaw::testing::LogCapture log;
-  model.forward(x);
-  CHECK_THAT(log.lines.at(0), thaw::testing::ContainsSubstring("mine"));
-  CHECK_THROWS_AS(thaw::probe(model, "second").run([&] { model.forward(x); }), std::domain_error);
+  CHECK_THROWS_AS(model.forward(torch::randn({2, 4})), std::domain_error);
+  CHECK_THROWS_AS(model.forward(torch::randn({2, 3, 4})), std::domain_error);
+  CHECK_FALSE(model.reached_second);
+}
+
+TEST_CASE("probes see the attention of a stock or a hookable transformer layer") {
+  const auto check = [](auto layer) {
+    const auto x = torch::randn({3, 2, 8}), memory = torch::randn({4, 2, 8});
+    auto outputs = thaw::probe(layer, {"self_attn", "multihead_attn", "norm1"});
+    auto inputs = thaw::probe(layer, {"self_attn", "multihead_attn"}, {.inputs = true});
+    layer(x, memory);
+    const auto seen = outputs.latest();
+    CHECK_SAME(inputs["self_attn"], x);
+    CHECK_SAME(inputs["multihead_attn"], seen["norm1"]);
+    CHECK_SAME(seen["self_attn"], std::get<0>(layer->self_attn(x, x, x)));
+    CHECK_SAME(seen["multihead_attn"],
+               std::get<0>(layer->multihead_attn(seen["norm1"], memory, memory)));
+  };
+  const auto options = stock::TransformerDecoderLayerOptions(8, 2).dim_feedforward(6).dropout(0);
+  check(stock::TransformerDecoderLayer(options));
+  check(thaw::nn::TransformerDecoderLayer(options));
+}
+
+TEST_CASE("probes see a stock or a hookable LSTM that is called with a packed sequence") {
+  const auto check = [](auto lstm) {
+    const auto x = torch::randn({4, 3, 2});
+    const auto packed =
+        stock::utils::rnn::pack_padded_sequence(x, torch::tensor({2, 4, 1}), false, false);
+    auto probe = thaw::probe(lstm, "");
+    const auto output = std::get<0>(lstm->forward_with_packed_input(packed));
+    CHECK_SAME(probe[""], output.data());
+    Tensor padded;
+    CHECK(probe.run([&] { padded = std::get<0>(lstm(x)); }).calls("").size() == 1);
+    CHECK_SAME(probe[""], padded);
+  };
+  check(stock::LSTM(2, 3));
+  check(thaw::nn::LSTM(2, 3));
 }
 
 TEST_CASE("stock layers are observed on a GPU", "[cuda]") {

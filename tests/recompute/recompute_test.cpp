@@ -275,7 +275,7 @@ TEST_CASE("selected modules are recomputed while the handle lives") {
 
 TEST_CASE("a module that cannot be recomputed is refused in the name of the call") {
   torch::nn::Module model;
-  model.register_module("stock", torch::nn::Linear(2, 2));
+  model.register_module("stock", torch::nn::ReLU());
   CHECK_FAILS(thaw::recompute_modules(model, "stock"), "thaw::recompute_modules: ");
   CHECK_FAILS(thaw::recompute_modules(model, "stok"), "thaw::recompute_modules: no module");
 }

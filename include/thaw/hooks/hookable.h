@@ -29,6 +29,7 @@ class WithHooks : public Base,
   using Base::Base;
   WithHooks() = default;
   explicit WithHooks(Base&& module) : Base(std::move(module)) {}
+  explicit WithHooks(const Base& module) : Base(module) {}
 
   const HookSite& thaw_hook_site() const override { return thaw_site_; }
 
@@ -47,7 +48,10 @@ class WithHooks : public Base,
  protected:
   template <class Result, class... Parameters>
   Result thaw_call(auto forward, std::type_identity_t<Parameters>&&... arguments) {
-    if (thaw_site_.idle()) [[likely]] {
+    // Code without thaw::hook_all may have made a bare `Base`, which ends before the site.
+    const torch::nn::Module& module = *this;
+    const bool is_whole = &typeid(module) == &typeid(Self) || is_hook_owner(module);
+    if (!is_whole || thaw_site_.idle()) [[likely]] {
       return forward(std::forward<Parameters>(arguments)...);
     }
     return thaw_call_hooked<Result, Parameters...>(forward, std::forward<Parameters>(arguments)...);
@@ -124,7 +128,8 @@ struct ShortForwards<Self, Impl, Result, Parameters, std::index_sequence<Counts.
 }  // namespace detail
 
 /// `Impl` with a forward that runs hooks. It has the same constructors, parameters and name. With
-/// no hook on it, a call costs one more load and branch. Clones are hookable and have no hooks.
+/// no hook on it, a call costs a few more loads and branches. Clones are hookable and have no
+/// hooks.
 template <class Impl, class Signature = typename detail::ForwardSignature<Impl>::Type>
 class Hookable;
 

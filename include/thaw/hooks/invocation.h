@@ -85,6 +85,16 @@ class THAW_API HookOwner {
   ~HookOwner() = default;
 };
 
+THAW_API bool is_hook_owner(const torch::nn::Module& module);
+
+// For hooks/all.h.
+
+/// At start-up. `pointer` is the type of a pointer to the class, which may be incomplete. Ends the
+/// program if a hookable class is also made by code that was compiled without thaw::hook_all.
+THAW_API bool note_module_class(const std::type_info& pointer, const char* obstacle) noexcept;
+
+[[noreturn]] THAW_API void refuse_plain_module(const torch::nn::Module& module);
+
 /// Arguments are copied, so that the call can be run again, unless a copy would change its meaning.
 template <class Parameter, class Value = std::remove_cvref_t<Parameter>>
 using Stored =

@@ -33,9 +33,11 @@ bool is_watched(const ModuleRef& module, HookRoute outside = HookRoute::none) {
   });
 }
 
-/// A row's bits must not depend on which other rows were missing along with it.
+/// A row's bits must depend neither on which other rows were missing along with it, nor on when its
+/// output is first read.
 detail::StageFunction with_exact_rows(detail::StageFunction stage) {
-  return [stage = std::move(stage)](const Tensors& inputs) {
+  return [stage = std::move(stage), chain = detail::Chain::capture()](const Tensors& inputs) {
+    const detail::ChainScope as_called(chain);
     const ops::ExactRowsScope rows;
     return stage(inputs);
   };
@@ -134,10 +136,13 @@ class FrozenCache::Impl {
 
   static HookRoute checked_route(const detail::Router& router, const NamedModule& stage) {
     const HookRoute route = router.route(stage.module);
-    if (route == HookRoute::hookable || route == HookRoute::slot) return route;
-    detail::fail("FrozenCache::run", "no hook can skip the stage ", detail::quote(stage.name),
-                 ". Declare it with THAW_MODULE, use its thaw::nn twin, or call ",
-                 "FrozenCache::compute, which needs no hooks.");
+    const bool is_one_operator =
+        route == HookRoute::observer && !detail::layer_key(*stage.module.eager())->is_attention();
+    if (route == HookRoute::hookable || route == HookRoute::slot || is_one_operator) return route;
+    detail::fail(
+        "FrozenCache::run", "no hook can skip the stage ", detail::quote(stage.name),
+        ". Declare it with THAW_MODULE, link thaw::hook_all, use its thaw::nn twin, or call ",
+        "FrozenCache::compute, which needs no hooks.");
   }
 
   std::vector<NamedModule> frozen_stages(std::string_view caller,

@@ -5,6 +5,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "compat/autocast.h"
+#include "compat/interceptor.h"
 #include "core/digest.h"
 #include "freeze/cache/observed_run.h"
 #include "hooks/replay.h"
@@ -87,7 +88,7 @@ uint64_t setting_of(const OtherValues& arguments) {
   for (const auto& setting : AutocastState::capture().settings) {
     digest.add(setting.enabled ? static_cast<uint64_t>(setting.dtype) + 1 : 0);
   }
-  return digest.add(arguments.bytes).value();
+  return digest.add(Chain::capture().is_fast).add(arguments.bytes).value();
 }
 
 }  // namespace thaw::detail

@@ -1,0 +1,134 @@
+// What TORCH_MODULE makes under thaw::hook_all.
+#include <thaw/hooks/hooks.h>
+
+#include "support/plain_models.h"
+#include "support/testing.h"
+
+namespace {
+
+namespace nn = torch::nn;
+using torch::Tensor;
+
+struct OverloadedImpl : nn::Module {
+  Tensor forward(const Tensor& x) { return x; }
+  Tensor forward(const Tensor& x, int times) { return x * times; }
+};
+TORCH_MODULE(Overloaded);
+
+struct FinalImpl final : nn::Module {
+  Tensor forward(const Tensor& x) { return x; }
+};
+TORCH_MODULE(Final);
+
+struct TreeImpl;
+TORCH_MODULE(Tree);
+struct TreeImpl : nn::Module {
+  Tensor forward(const Tensor& x) { return child ? child->forward(x) : x; }
+  Tree child{nullptr};
+};
+
+struct ReferenceImpl : nn::Module {
+  Tensor& forward(Tensor& x) { return x.add_(1); }
+};
+TORCH_MODULE(Reference);
+
+struct NoForwardImpl : nn::Module {};
+TORCH_MODULE(NoForward);
+
+struct StackImpl : nn::SequentialImpl {};
+TORCH_MODULE(Stack);
+
+struct Base : nn::Module {
+  virtual Tensor forward(Tensor x) = 0;
+};
+struct VirtualImpl : Base {
+  Tensor forward(Tensor x) override { return x + 1; }
+};
+TORCH_MODULE(Virtual);
+
+template <int Times>
+struct Scaling : nn::Module {
+  Tensor forward(const Tensor& x, int more = 0) const { return x * (Times + more); }
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, nn::AnyValue(0)})
+};
+TORCH_MODULE_IMPL(Triple, Scaling<3>);
+
+thaw::HookHandle negate(const thaw::ModuleRef& model, const char* selector) {
+  return thaw::on_output(model, selector, [](const thaw::Call&, Tensor y) { return -y; });
+}
+
+}  // namespace
+
+TEST_CASE("a module that cannot be hooked compiles, and says why") {
+  CHECK_SAME(Overloaded()->forward(torch::ones({1}), 2), torch::full({1}, 2));
+  CHECK_FAILS(negate(Overloaded(), ""), "THAW_MODULE_WITH_SIGNATURE");
+  CHECK_FAILS(negate(Final(), ""), "since its class is final");
+  CHECK_FAILS(negate(Tree(), ""), "stands before the definition of its class");
+  CHECK_FAILS(negate(Reference(), ""), "returns a reference");
+  CHECK_FAILS(negate(NoForward(), ""), "no public forward");
+  CHECK_FAILS(negate(Stack(), ""), "one that is a template");
+}
+
+TEST_CASE("virtual, const and local modules become hookable") {
+  struct LocalImpl : nn::Module {
+    Tensor forward(const Tensor& x) { return x; }
+  };
+  TORCH_MODULE(Local);
+  const auto one = torch::ones({1});
+  Local local;
+  const Virtual derived;
+  nn::Sequential sequence(Triple{});
+  const auto hooks = std::tuple(negate(local, ""), negate(derived, ""), negate(sequence, "0"));
+  CHECK_SAME(local(one), -one);
+  CHECK_SAME(std::shared_ptr<Base>(derived.ptr())->forward(one), -2 * one);
+  CHECK_SAME(sequence->forward(one), -3 * one);
+}
+
+TEST_CASE("stock layers keep their type, and casts, clones and archives work as before") {
+  STATIC_CHECK(std::is_same_v<nn::Linear::ContainedType, nn::LinearImpl>);
+  CHECK(plain::Generator()->initialised == 2);
+  plain::DoubleConv block(3, 4);
+  block->eval();
+  const std::shared_ptr<nn::Module> module = block.ptr();
+  CHECK(module->name() == "plain::DoubleConvImpl");
+  CHECK(dynamic_cast<plain::DoubleConvImpl*>(module.get()) == block.get());
+  CHECK(module->as<plain::DoubleConvImpl>() == module->as<plain::DoubleConv>());
+
+  const auto x = torch::randn({2, 3, 4, 4});
+  const auto y = block(x);
+  plain::DoubleConv copy(std::dynamic_pointer_cast<plain::DoubleConvImpl>(block->clone()));
+  copy->eval();
+  const auto hook = negate(copy, "");
+  CHECK_SAME(copy(x), -y);
+  nn::Sequential sequence(block);
+  auto cloned = std::dynamic_pointer_cast<nn::SequentialImpl>(sequence->clone());
+  cloned->eval();
+  CHECK_SAME(cloned->forward(x), y);
+
+  std::stringstream archive;
+  torch::save(block, archive);
+  plain::DoubleConv loaded(3, 4);
+  torch::load(loaded, archive);
+  loaded->eval();
+  CHECK_SAME(loaded(x), y);
+  CHECK_SAME(plain::DoubleConv(static_cast<const plain::DoubleConvImpl&>(*block))(x), y);
+}
+
+TEST_CASE("what cannot work as before throws") {
+  CHECK_FAILS(plain::DoubleConv(std::make_shared<plain::DoubleConvImpl>(3, 4)),
+              "was not made by its holder");
+  nn::Sequential sequence(plain::DoubleConv(3, 4));
+  CHECK_FAILS(sequence->at<plain::DoubleConvImpl>(0), "Attempted to cast module of type");
+  CHECK(sequence->at<plain::DoubleConv::Impl>(0).out == 4);
+}
+
+TEST_CASE("a hook that a cast to the bare class bypasses says so") {
+  const thaw::testing::LogCapture log;
+  plain::DoubleConv block(3, 4);
+  auto hook = negate(block, "");
+  block->as<plain::DoubleConvImpl>()->forward(torch::ones({2, 3, 4, 4}));
+  hook.remove();
+  CHECK_THAT(log.lines.at(0), thaw::testing::ContainsSubstring("A cast to the bare class"));
+}

@@ -1,0 +1,3 @@
+#include "net.h"
+
+torch::nn::ModuleList make_blocks() { return torch::nn::ModuleList(Block()); }
