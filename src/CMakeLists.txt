@@ -62,3 +62,4 @@ set_target_properties(thaw_hook_all PROPERTIES EXPORT_NAME hook_all)
 target_link_libraries(thaw_hook_all INTERFACE thaw)
 target_compile_options(thaw_hook_all INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wp$<COMMA>-include$<COMMA>thaw/hooks/all.h>")
+target_link_options(thaw_hook_all INTERFACE LINKER:--wrap=__dynamic_cast) # See compat/bare_casts.h.

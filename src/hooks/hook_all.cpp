@@ -1,61 +1,66 @@
 #include "hooks/hook_all.h"
 
-#include <cstdlib>
 #include <map>
 #include <mutex>
+#include <string_view>
 
-#include <c10/util/Type.h>
-
-#include <thaw/core/module_ref.h>
 #include <thaw/hooks/invocation.h>
 
-#include "compat/plain_holders.h"
 #include "core/messages.h"
 
 namespace thaw::detail {
 namespace {
 
-struct Obstacles {
-  static Obstacles& get() {
-    static Obstacles all;
-    return all;
+/// By mangled name, which is the same in every library of the process.
+struct NotedClasses {
+  static NotedClasses& get() {
+    static auto* const all = new NotedClasses;  // Outlives static modules.
+    return *all;
   }
 
   std::mutex mutex;
-  /// By the mangled name of a pointer to the class.
-  std::map<std::string, std::string> by_pointer;
+  std::map<std::string, std::string> obstacle_by_pointer;
+  std::map<std::string, const std::type_info*, std::less<>> bare_by_hookable;
 };
 
 }  // namespace
 
-bool note_module_class(const std::type_info& pointer, const char* obstacle) noexcept {
-  auto& [mutex, by_pointer] = Obstacles::get();
+bool note_plain_class(const std::type_info& pointer, const char* obstacle) noexcept {
+  auto& [mutex, obstacles, _] = NotedClasses::get();
   const std::lock_guard lock(mutex);
-  if (obstacle != nullptr) return by_pointer.emplace(pointer.name(), obstacle).second;
-  const auto file = find_plain_holder(pointer);
-  if (!file) return true;
-  log(LogLevel::error, "only a part of this program is compiled with thaw::hook_all. ",
-      quote(*file), " also makes a ", c10::demangle(pointer.name() + 1),
-      " that is not hookable, by a plain ",
-      "TORCH_MODULE or a plain `new`. Link thaw::hook_all to every target that uses that class.");
-  std::_Exit(EXIT_FAILURE);
+  return obstacles.emplace(pointer.name(), obstacle).second;
+}
+
+bool note_hookable_class(const std::type_info& hookable, const std::type_info& bare) noexcept {
+  auto& [mutex, obstacles, bare_classes] = NotedClasses::get();
+  const std::lock_guard lock(mutex);
+  obstacles.emplace(concat('P', bare.name()),
+                    "this one was not made by its holder, but by std::make_shared, on the stack, "
+                    "or in code that is not linked to thaw::hook_all");
+  bare_classes.insert_or_assign(hookable.name(), &bare);
+  return true;
+}
+
+// Declared in compat/bare_casts.h, which only code under thaw::hook_all can link.
+THAW_API const std::type_info* bare_class_of(const std::type_info& hookable) noexcept {
+  const std::string_view name = hookable.name();
+  if (!name.starts_with("N4thaw8HookableI")) return nullptr;  // Every failed cast comes here.
+  auto& [mutex, _, bare_classes] = NotedClasses::get();
+  const std::lock_guard lock(mutex);
+  const auto found = bare_classes.find(name);
+  return found == bare_classes.end() ? nullptr : found->second;
 }
 
 std::optional<std::string> hook_all_obstacle(const std::type_info& type) {
-  auto& [mutex, by_pointer] = Obstacles::get();
+  auto& [mutex, obstacles, _] = NotedClasses::get();
   const std::lock_guard lock(mutex);
-  const auto found = by_pointer.find(concat('P', type.name()));
-  return found == by_pointer.end() ? std::nullopt : std::optional(found->second);
+  const auto found = obstacles.find(concat('P', type.name()));
+  return found == obstacles.end() ? std::nullopt : std::optional(found->second);
 }
 
-void refuse_plain_module(const torch::nn::Module& module) {
-  const std::string type = ModuleRef(module).type_name();
-  fail("hook_all", "this ", type, "Impl was not made by its holder, and so is not hookable. Write ",
-       type, "(arguments) in place of std::make_shared<", type, "Impl>(arguments).");
-}
-
-bool is_hook_owner(const torch::nn::Module& module) {
-  return dynamic_cast<const HookOwner*>(&module) != nullptr;
+const HookSite* hook_site_of(const torch::nn::Module& module) {
+  const auto* owner = dynamic_cast<const HookOwner*>(&module);
+  return owner != nullptr ? &owner->thaw_hook_site() : nullptr;
 }
 
 }  // namespace thaw::detail

@@ -26,7 +26,7 @@ std::string remedy(const ModuleRef& module) {
     return concat("thaw::hook_all could not make it hookable, since ", *obstacle, ".");
   }
   return concat("Declare it with THAW_MODULE(", type, ") in place of TORCH_MODULE(", type,
-                "), or link thaw::hook_all, and make it through that holder.");
+                "), or link thaw::hook_all.");
 }
 
 struct AttachedHooks {

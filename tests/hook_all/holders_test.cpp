@@ -46,6 +46,16 @@ struct VirtualImpl : Base {
 };
 TORCH_MODULE(Virtual);
 
+struct ParentImpl : nn::Module {
+  virtual Tensor forward(Tensor x, int times = 2) { return x * times; }
+};
+TORCH_MODULE(Parent);
+struct ChildImpl : ParentImpl {
+  Tensor forward(Tensor x, int times) override { return x * times * more[1]; }
+  std::array<int, 64> more = {0, 2};
+};
+TORCH_MODULE(Child);
+
 template <int Times>
 struct Scaling : nn::Module {
   Tensor forward(const Tensor& x, int more = 0) const { return x * (Times + more); }
@@ -116,9 +126,29 @@ TEST_CASE("stock layers keep their type, and casts, clones and archives work as 
   CHECK_SAME(plain::DoubleConv(static_cast<const plain::DoubleConvImpl&>(*block))(x), y);
 }
 
+TEST_CASE("a module that no holder has made works as before, and says why it has no hooks") {
+  const auto bare = std::make_shared<plain::BlockImpl>(4, 2, 0);
+  const auto x = torch::randn({2, 3, 4});
+  const auto y = bare->forward(x);
+  plain::Block holder(bare);
+  CHECK_SAME(holder(x), y);
+  CHECK_SAME(nn::ModuleList(bare)[0]->as<plain::Block>()->forward(x, {}), y);
+  CHECK_SAME(nn::Sequential(holder)->forward(x, Tensor()), y);
+  CHECK(bare->as<plain::DoubleConv>() == nullptr);
+  CHECK_FALSE(thaw::is_hooked(holder));
+  CHECK_FAILS(negate(holder, ""), "was not made by its holder");
+}
+
+TEST_CASE("a subclass is found as its base, and keeps its own forward and hooks") {
+  const Child child;
+  const auto hook = negate(child, "");
+  const auto one = torch::ones({1});
+  const std::shared_ptr<nn::Module> module = child.ptr();
+  CHECK_SAME(module->as<Parent>()->forward(one), -4 * one);
+  CHECK_SAME(Parent(std::shared_ptr<ParentImpl>(child.ptr()))->forward(one, 3), -6 * one);
+}
+
 TEST_CASE("what cannot work as before throws") {
-  CHECK_FAILS(plain::DoubleConv(std::make_shared<plain::DoubleConvImpl>(3, 4)),
-              "was not made by its holder");
   nn::Sequential sequence(plain::DoubleConv(3, 4));
   CHECK_FAILS(sequence->at<plain::DoubleConvImpl>(0), "Attempted to cast module of type");
   CHECK(sequence->at<plain::DoubleConv::Impl>(0).out == 4);

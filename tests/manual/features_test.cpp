@@ -108,7 +108,7 @@ TEST_CASE_METHOD(Page, "features.md") {
   };
   SECTION("stock layers") {
     TwoLayers<torch::nn::Linear> model;
-    check_column(model, "first", false, [&] { return model.forward(x); });
+    check_column(model, "first", true, [&] { return model.forward(x); });
   }
   SECTION("stock layers in a Sequential") {
     torch::nn::Sequential model(torch::nn::Linear(4, 4), torch::nn::Linear(4, 4));

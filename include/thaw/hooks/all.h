@@ -2,6 +2,10 @@
 // makes a hookable holder. Link that target rather than including this.
 //
 // libtorch's own modules are declared first, and so stay as they are.
+//
+// A holder may also be given a bare module: one from std::make_shared, or from code that is
+// compiled without this. It is then viewed as the Hookable, whose forward notices and touches
+// nothing beyond the bare class. So a program that has this only in part is harmless.
 #pragma once
 
 #include <memory>
@@ -10,6 +14,7 @@
 
 #include <torch/nn.h>
 
+#include <thaw/compat/bare_casts.h>
 #include <thaw/hooks/hookable.h>
 
 namespace thaw::detail {
@@ -39,39 +44,41 @@ consteval const char* hook_obstacle() {
   }
 }
 
-template <class Impl>
-inline const bool is_noted = note_module_class(typeid(Impl*), hook_obstacle<Impl>());
-
 template <class Bare>
 class HookAllHolder : public torch::nn::ModuleHolder<Hookable<Bare>> {
  public:
   using torch::nn::ModuleHolder<Hookable<Bare>>::ModuleHolder;
   HookAllHolder() = default;
-  /// As after a clone and a cast. A module that no holder has made is an error.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): it must match as well as the inherited
+  // ones.
   HookAllHolder(std::shared_ptr<Bare> module)
-      : torch::nn::ModuleHolder<Hookable<Bare>>(std::dynamic_pointer_cast<Hookable<Bare>>(module)) {
-    if (module && this->is_empty()) refuse_plain_module(*module);
-  }
+      : torch::nn::ModuleHolder<Hookable<Bare>>(
+            std::reinterpret_pointer_cast<Hookable<Bare>>(module)) {}
 };
 
 template <class Impl, bool = hook_obstacle<Impl>() == nullptr>
 struct HolderFor {
   using Type = HookAllHolder<Impl>;
+  static inline const bool is_noted = note_hookable_class(typeid(Hookable<Impl>), typeid(Impl));
 };
 template <class Impl>
 struct HolderFor<Impl, false> {
   using Type = torch::nn::ModuleHolder<Impl>;
+  static constexpr const char* obstacle = hook_obstacle<Impl>();
+  static inline const bool is_noted = note_plain_class(typeid(Impl*), obstacle);
 };
 
 }  // namespace thaw::detail
 
 #undef TORCH_MODULE_IMPL
-#define TORCH_MODULE_IMPL(Name, ImplType)                                                       \
-  class Name : public ::thaw::detail::HolderFor<ImplType>::Type {                               \
-    using ThawHolder = typename ::thaw::detail::HolderFor<ImplType>::Type;                      \
-    [[maybe_unused]] static bool thaw_is_noted() { return ::thaw::detail::is_noted<ImplType>; } \
-                                                                                                \
-   public:                                                                                      \
-    using ThawHolder::ThawHolder;                                                               \
-    using Impl [[maybe_unused]] = typename ThawHolder::ContainedType;                           \
+#define TORCH_MODULE_IMPL(Name, ImplType)                                  \
+  class Name : public ::thaw::detail::HolderFor<ImplType>::Type {          \
+    using ThawHolder = typename ::thaw::detail::HolderFor<ImplType>::Type; \
+    [[maybe_unused]] static bool thaw_is_noted() {                         \
+      return ::thaw::detail::HolderFor<ImplType>::is_noted;                \
+    }                                                                      \
+                                                                           \
+   public:                                                                 \
+    using ThawHolder::ThawHolder;                                          \
+    using Impl [[maybe_unused]] = typename ThawHolder::ContainedType;      \
   }

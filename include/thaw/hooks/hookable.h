@@ -46,12 +46,15 @@ class WithHooks : public Base,
   }
 
  protected:
+  /// False for a bare `Base` that thaw::hook_all views as this class, and that has no site.
+  bool thaw_is_whole() const {
+    const torch::nn::Module& module = *this;
+    return &typeid(module) == &typeid(Self) || hook_site_of(module) == &thaw_site_;
+  }
+
   template <class Result, class... Parameters>
   Result thaw_call(auto forward, std::type_identity_t<Parameters>&&... arguments) {
-    // Code without thaw::hook_all may have made a bare `Base`, which ends before the site.
-    const torch::nn::Module& module = *this;
-    const bool is_whole = &typeid(module) == &typeid(Self) || is_hook_owner(module);
-    if (!is_whole || thaw_site_.idle()) [[likely]] {
+    if (!thaw_is_whole() || thaw_site_.idle()) [[likely]] {
       return forward(std::forward<Parameters>(arguments)...);
     }
     return thaw_call_hooked<Result, Parameters...>(forward, std::forward<Parameters>(arguments)...);
@@ -106,7 +109,11 @@ struct ShortForward<Self, Impl, Result, Parameters, std::index_sequence<Leading.
   Result forward(Parameter<Leading>... arguments) &
     requires exists
   {
-    return static_cast<Self&>(*this).template thaw_forward<Parameter<Leading>...>(
+    auto& self = static_cast<Self&>(*this);
+    if (!self.thaw_is_whole()) {  // It may be of a subclass, whose forward is virtual.
+      return static_cast<Impl&>(self).forward(std::forward<Parameter<Leading>>(arguments)...);
+    }
+    return self.template thaw_forward<Parameter<Leading>...>(
         std::forward<Parameter<Leading>>(arguments)...);
   }
   Result forward(Parameter<Leading>... arguments) &&
@@ -176,7 +183,7 @@ inline bool is_hooked(const detail::HookOwner& module) {
 
 template <std::derived_from<detail::HookOwner> Impl>
 bool is_hooked(const torch::nn::ModuleHolder<Impl>& module) {
-  return is_hooked(*module);
+  return detail::hook_site_of(*module) != nullptr && is_hooked(*module);
 }
 
 }  // namespace thaw

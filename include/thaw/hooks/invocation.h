@@ -85,15 +85,13 @@ class THAW_API HookOwner {
   ~HookOwner() = default;
 };
 
-THAW_API bool is_hook_owner(const torch::nn::Module& module);
+/// Null unless it is hookable.
+THAW_API const HookSite* hook_site_of(const torch::nn::Module& module);
 
-// For hooks/all.h.
-
-/// At start-up. `pointer` is the type of a pointer to the class, which may be incomplete. Ends the
-/// program if a hookable class is also made by code that was compiled without thaw::hook_all.
-THAW_API bool note_module_class(const std::type_info& pointer, const char* obstacle) noexcept;
-
-[[noreturn]] THAW_API void refuse_plain_module(const torch::nn::Module& module);
+/// For hooks/all.h, at start-up. `pointer` points to the class, which may be incomplete.
+THAW_API bool note_hookable_class(const std::type_info& hookable,
+                                  const std::type_info& bare) noexcept;
+THAW_API bool note_plain_class(const std::type_info& pointer, const char* obstacle) noexcept;
 
 /// Arguments are copied, so that the call can be run again, unless a copy would change its meaning.
 template <class Parameter, class Value = std::remove_cvref_t<Parameter>>

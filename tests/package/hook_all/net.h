@@ -11,3 +11,4 @@ struct BlockImpl : torch::nn::Module {
 TORCH_MODULE(Block);
 
 __attribute__((visibility("default"))) torch::nn::ModuleList make_blocks();
+__attribute__((visibility("default"))) Block make_block();
