@@ -6,3 +6,8 @@
 
 # Doxygen cannot place a specialisation of libtorch's details, so it is hidden with thaw's own.
 s%^struct torch::detail::.*;%struct detail {};%
+
+# The holders that macros declare.
+s|^THAW_MODULE(\([A-Za-z0-9]*\));|/** The holder of a hookable \1Impl. */ class \1 {};|
+s|^THAW_HOLDER(\([A-Za-z0-9]*\), \(.*\));|/** The holder of a \2. */ class \1 {};|
+s|^THAW_TWIN(\([A-Za-z0-9]*\));|/** The hookable twin of `torch::nn::\1`. */ class \1 {};|

@@ -8,6 +8,8 @@
 
 #include <torch/csrc/jit/api/module.h>
 
+#include "core/messages.h"
+
 namespace thaw::detail {
 namespace {
 
@@ -63,3 +65,17 @@ ModuleLife::ModuleLife(const ModuleRef& module) {
 }
 
 }  // namespace thaw::detail
+
+namespace thaw {
+
+std::weak_ptr<const void> StoredModuleRef::watch_life() const {
+  return eager() != nullptr ? detail::life_of(*eager()) : nullptr;
+}
+
+void StoredModuleRef::check_alive(std::string_view caller) const {
+  if (eager() == nullptr || !life_.expired()) return;
+  detail::fail(caller, "the model that it was given has since been destroyed. If that was a ",
+               "temporary, or a part of one, keep it in a variable.");
+}
+
+}  // namespace thaw

@@ -104,7 +104,7 @@ struct AnalysedLayer {
 struct LayerAnalysis::State {
   enum class Phase { none, fit, score };
 
-  ModuleRef model;
+  StoredModuleRef model;
   LayerAnalysisOptions options;
   std::vector<std::string> names;
   std::vector<detail::AnalysedLayer> layers;
@@ -114,6 +114,8 @@ struct LayerAnalysis::State {
   void check(std::string_view caller, Phase next, const LayerBatch& batch) const {
     const at::Tensor& labels = batch.labels;
     const bool has_reference = batch.reference_forward != nullptr;
+    model.check_alive(caller);
+    if (options.reference) options.reference->check_alive(caller);
     if (next < phase) fail(caller, "scoring has begun, so the probes are already solved.");
     if (!batch.forward) fail(caller, "the batch has no forward.");
     if (has_reference && !options.reference) {

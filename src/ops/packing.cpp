@@ -96,11 +96,12 @@ Packing::Packing(const at::Tensor& mask, std::optional<at::Device> device) {
 
 Packing Packing::from_lengths(const std::vector<int64_t>& lengths, std::optional<int64_t> length,
                               at::Device device) {
-  const int64_t width = length.value_or(lengths.empty() ? 0 : std::ranges::max(lengths));
+  const int64_t width =
+      length.value_or(lengths.empty() ? 0 : std::max<int64_t>(std::ranges::max(lengths), 0));
   for (const int64_t own : lengths) {
     if (own >= 0 && own <= width) continue;
-    fail("ops::Packing::from_lengths", "a row has the length ", own, ", which must be from 0 to ",
-         width, ".");
+    fail("ops::Packing::from_lengths", "a row has the length ", own,
+         own < 0 ? ", which is negative." : detail::concat(", but there is room for ", width, "."));
   }
   return Packing(at::arange(width) < at::tensor(lengths, at::kLong).unsqueeze(1), device);
 }

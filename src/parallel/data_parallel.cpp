@@ -119,7 +119,7 @@ struct StepReport {
                                  lacks_weight)
 };
 
-std::vector<StepReport> gather_reports(std::string_view caller, Transport& ranks,
+std::vector<StepReport> gather_reports(std::string_view caller, Transport* ranks,
                                        const ModelTensors& tensors, StepReport own) {
   own.live_buffers = tensors.live_buffers;
   for (const auto& [_, parameter] : tensors.parameters) {
@@ -127,10 +127,11 @@ std::vector<StepReport> gather_reports(std::string_view caller, Transport& ranks
                       : own.weight > 0 && parameter.grad().defined() ? StepReport::used
                                                                      : StepReport::unused;
   }
+  if (ranks == nullptr) return {own};
   std::string message;
   Json::to_msgpack(Json(own), message);
   std::vector<StepReport> reports;
-  for (const auto& bytes : ranks.exchange(caller, message)) {
+  for (const auto& bytes : ranks->exchange(caller, message)) {
     reports.push_back(Json::from_msgpack(bytes).get<StepReport>());
   }
   return reports;
@@ -237,20 +238,16 @@ DataParallel::DataParallel(const Ranks& world, const StoredModuleRef& model,
 
 int64_t DataParallel::average_gradients(std::optional<double> weight) const {
   constexpr auto caller = "parallel::DataParallel::average_gradients";
-  if (world_lifetime_.expired()) fail(caller, "the World has been destroyed.");
-  if (!transport_) {
-    detail::normalize_weights(caller, {weight.value_or(1)});
-    return 0;
-  }
-  Transport& ranks = *transport_;
+  if (world_lifetime_.expired()) fail(caller, "the World or other Ranks has been destroyed.");
+  model_.check_alive(caller);
   const ModelTensors tensors(model_);
-  check_same(caller, ranks, "the model", tensors.describe());
-  const bool lacks_weight = ranks.shared_unevenly.exchange(false) && !weight;
+  if (transport_) check_same(caller, *transport_, "the model", tensors.describe());
+  const bool lacks_weight = transport_ && transport_->shared_unevenly.exchange(false) && !weight;
   const bool ran_backward = std::ranges::any_of(tensors.parameters, [&](const auto& entry) {
     return last_step_->is_new(entry.second.grad());
   });
   const auto reports = gather_reports(
-      caller, ranks, tensors,
+      caller, transport_, tensors,
       {.weight = weight.value_or(1), .ran_backward = ran_backward, .lacks_weight = lacks_weight});
   check_same_frozen_set(caller, tensors, reports);
   std::vector<double> weights(reports.size());

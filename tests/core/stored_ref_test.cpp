@@ -28,3 +28,21 @@ TEST_CASE("a temporary holder is refused unless its module has another owner") {
   CHECK_NOTHROW(thaw::FrozenCache(model->ptr(0), ""));
   CHECK_NOTHROW(thaw::Checkpointer("folder", torch::nn::Sequential(model)));
 }
+
+TEST_CASE("a model that has been destroyed is an error when it is used") {
+  const auto make = [] { return torch::nn::Sequential(Linear(1, 1)); };
+  const thaw::OneProcess alone;
+  const thaw::Checkpointer checkpoints("folder", make()->ptr(0));
+  thaw::FrozenCache cache(*make(), "0");
+  const thaw::parallel::DataParallel parallel(alone, thaw::ModuleRef(make()));
+  thaw::LayerAnalysis analysis(make().ptr(), "0");
+  CHECK_FAILS(checkpoints.save({}), "has since been destroyed");
+  CHECK_FAILS(cache.run(torch::arange(1), [] {}), "has since been destroyed");
+  CHECK_FAILS(parallel.average_gradients(), "has since been destroyed");
+  CHECK_FAILS(analysis.fit({}), "has since been destroyed");
+
+  std::optional<LinearImpl> on_stack(std::in_place, 1, 1);
+  const thaw::Checkpointer of_stack("folder", *on_stack);
+  on_stack.reset();
+  CHECK_FAILS(of_stack.resume(), "has since been destroyed");
+}

@@ -24,7 +24,8 @@ cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH tools)
 file(GLOB gcc ${tools}/*-linux-gnu-g++)
 if(gcc AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   list(GET gcc 0 gcc)
-  string(REPLACE "-fuse-ld=lld" "" flags "${CMAKE_EXE_LINKER_FLAGS}") # With its own linker.
+  # With its own linker, which looks for the libraries of libraries only where it is told to.
+  string(REPLACE "-fuse-ld=lld" "-Wl,-rpath-link,${tools}/../lib" flags "${CMAKE_EXE_LINKER_FLAGS}")
   check_project(-D CMAKE_CXX_COMPILER=${gcc} -D "CMAKE_EXE_LINKER_FLAGS=${flags}")
 endif()
 file(REMOVE_RECURSE ${scratch})

@@ -24,6 +24,7 @@ TEST_CASE("one process makes the calls of a data-parallel loop") {
   model(torch::ones({3, 1})).sum().backward();
   CHECK(parallel.average_gradients(3) == 0);
   CHECK(model->bias.grad().item<float>() == 3);
+  CHECK_FAILS(parallel.average_gradients(3), "no rank has a new gradient");
   CHECK(alone.mean(0.25, 3) == 0.25);
   CHECK(alone.max(-2) == -2);
   CHECK(alone.local_rank() == 0);

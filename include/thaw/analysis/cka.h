@@ -21,6 +21,7 @@
 
 namespace thaw {
 
+/// How alike two sets of features are, from batches.
 class THAW_API LinearCka {
  public:
   /// Both are [..., features], for the same examples in the same order. Their widths may differ.

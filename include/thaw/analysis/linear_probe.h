@@ -32,6 +32,7 @@ struct THAW_API LinearReadout {
   at::Tensor classify(const at::Tensor& features) const;
 };
 
+/// Learns a linear classifier of features, from batches.
 class THAW_API LinearProbe {
  public:
   /// `features` is [..., features]. Integer `targets` of shape [...] are class numbers from 0, and

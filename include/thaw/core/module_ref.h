@@ -4,6 +4,7 @@
 #include <concepts>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include <torch/nn/module.h>
 #include <torch/nn/pimpl.h>
@@ -68,14 +69,15 @@ class THAW_API ModuleRef {
 };
 
 /// A ModuleRef that will be used after the call that is given it, and so takes no temporary model.
-/// One that is a module or a unique_ptr does not compile. A temporary holder or shared_ptr is an
-/// error, unless its module has another owner.
+/// One that is a module or a unique_ptr does not compile, and a holder or shared_ptr whose module
+/// has no other owner is an error. So is a later use of any model that has been destroyed.
 class THAW_API StoredModuleRef : public ModuleRef {
  public:
   template <std::convertible_to<ModuleRef> Model>
-    requires(!detail::dies_with_call<Model>)
+    requires(!detail::dies_with_call<Model> &&
+             !std::same_as<std::remove_cvref_t<Model>, StoredModuleRef>)
   // NOLINTNEXTLINE(bugprone-forwarding-reference-overload)
-  StoredModuleRef(Model&& model) : ModuleRef(model) {
+  StoredModuleRef(Model&& model) : ModuleRef(model), life_(watch_life()) {
     if constexpr (detail::shares_eager_module<Model>) check_has_other_owner();
   }
 
@@ -83,8 +85,14 @@ class THAW_API StoredModuleRef : public ModuleRef {
     requires detail::dies_with_call<Model>
   StoredModuleRef(Model&& temporary_model_must_be_kept_in_a_variable) = delete;
 
+  /// An error from `caller` if the model has been destroyed.
+  void check_alive(std::string_view caller) const;
+
  private:
   void check_has_other_owner() const;
+  std::weak_ptr<const void> watch_life() const;
+
+  std::weak_ptr<const void> life_;
 };
 
 }  // namespace thaw

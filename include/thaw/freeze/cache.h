@@ -79,6 +79,7 @@ struct FrozenCacheStats {
   int64_t bytes = 0;
 };
 
+/// Keeps what a model's frozen lower part gives each example, and skips that part later.
 class THAW_API FrozenCache {
  public:
   /// `stages` names the modules that may be skipped. The model is cut after the last stage that is
@@ -90,7 +91,7 @@ class THAW_API FrozenCache {
   FrozenCache& operator=(FrozenCache&&) noexcept;
 
   /// Calls `forward`, which runs the model on these examples, and returns its result. The stages
-  /// must be hookable, or children of a Sequential. Forwards outside run are not affected.
+  /// must be modules that an around-hook reaches. Forwards outside run are not affected.
   template <std::invocable Forward>
   auto run(const Examples& examples, Forward&& forward) {
     if constexpr (std::is_void_v<std::invoke_result_t<Forward>>) {

@@ -49,6 +49,7 @@ struct FreezeGroup {
   int64_t phase = 0;
 };
 
+/// Applies a FreezeSchedule to a model, and undoes it when it is destroyed.
 class THAW_API_NODISCARD Freezer : public Stateful {
  public:
   /// Checks the schedule against the model, which stays as it is until the first apply.

@@ -179,7 +179,7 @@ enum class HookRoute {
   hookable,    ///< Its forward is wrapped. Hooks can do everything.
   slot,        ///< It is a child of a Sequential. Hooks can do everything.
   sequential,  ///< It is a stock Sequential, reached through its children. All but around-hooks.
-  observer,    ///< It is a stock layer, known by its weights. Hooks can do everything.
+  observer,    ///< It is a stock layer, known by its weights. All hooks; on attention, less.
   script,      ///< It is part of a TorchScript module. Hooks can look.
 };
 

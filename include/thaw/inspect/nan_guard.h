@@ -37,6 +37,7 @@ struct NanFault {
   std::string message;
 };
 
+/// Names the module in which a NaN or an infinity first appears.
 class THAW_API_NODISCARD NanGuard {
  public:
   explicit NanGuard(const ModuleRef& model, const NanGuardOptions& options = {});

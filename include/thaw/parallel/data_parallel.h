@@ -34,7 +34,8 @@ struct DataParallelOptions {
   bool sync_buffers = true;
 };
 
-/// It is part of thaw::thaw, so that a loop for a OneProcess or a World builds without MPI too.
+/// Averages the gradients of one model over the ranks. It is part of thaw::thaw, and needs no MPI
+/// with a OneProcess.
 class THAW_API DataParallel {
  public:
   /// Checks that all ranks have the same model, and gives them rank 0's weights and buffers. Ranks
@@ -56,7 +57,7 @@ class THAW_API DataParallel {
 
   detail::Transport* transport_;  // Null for one process.
   std::weak_ptr<const void> world_lifetime_;
-  ModuleRef model_;
+  StoredModuleRef model_;
   DataParallelOptions options_;
   std::shared_ptr<LastStep> last_step_;
 };

@@ -83,7 +83,7 @@ auto recompute(Function function, Args... args) {
 }
 
 /// Recomputes each selected module on every call, until the handle is destroyed. The modules must
-/// be hookable, or children of a Sequential.
+/// be ones that an around-hook reaches.
 THAW_API HookHandle recompute_modules(const ModuleRef& model, const Selector& selector);
 
 }  // namespace thaw

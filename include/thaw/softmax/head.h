@@ -42,6 +42,7 @@ struct SoftmaxHeadOptions {
   double max_temperature = 100.0;
 };
 
+/// A linear layer and a softmax with a temperature, with a fused loss.
 class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>,
                                  public Loadable,
                                  public detail::KeepsMode {

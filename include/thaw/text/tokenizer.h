@@ -101,6 +101,7 @@ struct DecodeOptions {
   bool skip_special_tokens = false;
 };
 
+/// Turns text into the ids of a model, and back.
 class THAW_API Tokenizer final : public Vocabulary {
  public:
   /// Made by load_tokenizer.

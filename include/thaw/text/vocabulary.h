@@ -18,6 +18,7 @@ struct VocabularyAccess;
 
 namespace thaw::text {
 
+/// Tokens and their ids, to which more can be added.
 class THAW_API Vocabulary {
  public:
   /// Token -> number of vectors. With n vectors, "tok" stands for "tok", "tok_1" ... "tok_{n-1}".

@@ -73,6 +73,7 @@ struct CheckpointOptions {
   std::optional<KeepBest> best;
 };
 
+/// Saves a whole run into a folder, and resumes it exactly.
 class THAW_API Checkpointer {
  public:
   /// Touches no file. An optimizer that cannot be saved, such as LBFGS, is an error. A TorchScript

@@ -47,7 +47,7 @@ detail::StageFunction with_exact_rows(detail::StageFunction stage) {
 
 class FrozenCache::Impl {
  public:
-  Impl(ModuleRef model, const Selector& stages, const FrozenCacheOptions& options)
+  Impl(StoredModuleRef model, const Selector& stages, const FrozenCacheOptions& options)
       : model_(std::move(model)), state_(std::make_shared<detail::CacheState>(options)) {
     if (options.max_bytes < 0) {
       detail::fail("FrozenCache", "max_bytes is negative: ", options.max_bytes, ".");
@@ -64,6 +64,7 @@ class FrozenCache::Impl {
   void run(const Examples& examples, std::type_index code,
            const std::function<Tensors()>& forward) {
     constexpr std::string_view caller = "FrozenCache::run";
+    model_.check_alive(caller);
     const auto modules = named_modules(model_);
     const auto frozen = frozen_stages(caller, modules);
     if (stands_aside(examples) || detail::is_replaying()) return void(forward());
@@ -90,6 +91,7 @@ class FrozenCache::Impl {
   Tensors compute(const Examples& examples, const Tensors& inputs, std::type_index code,
                   const detail::StageFunction& lower) {
     constexpr std::string_view caller = "FrozenCache::compute";
+    model_.check_alive(caller);
     const auto modules = named_modules(model_);
     const auto frozen = frozen_stages(caller, modules);
     if (stands_aside(examples)) return lower(inputs);
@@ -255,7 +257,7 @@ class FrozenCache::Impl {
     return hooks;
   }
 
-  ModuleRef model_;
+  StoredModuleRef model_;
   std::vector<std::string> paths_;
   std::shared_ptr<detail::CacheState> state_;
   /// A digest of the frozen stages' modules and their modes.

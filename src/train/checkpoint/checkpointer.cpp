@@ -73,7 +73,7 @@ class Borrowed {
     add("the optimizer", options.optimizer);
     add("the Freezer", options.freezer);
     add("the RngTracker", options.rng);
-    add("the World", options.ranks);
+    add("the World or other Ranks", options.ranks);
     for (const auto& [name, optimizer] : options.optimizers) {
       add("the optimizer " + detail::quote(name), optimizer);
     }
@@ -105,6 +105,7 @@ class Borrowed {
 struct Checkpointer::Run {
   const Ranks& ranks(std::string_view caller) const {
     static const OneProcess alone;
+    model.check_alive(caller);
     borrowed.check(caller);
     if (options.ranks == nullptr && is_one_of_several_ranks()) {
       fail(caller, "this process is one of several ranks, and the Checkpointer was not given ",
@@ -178,7 +179,7 @@ struct Checkpointer::Run {
   const fs::path& shown_folder() const { return fs::absolute(given) == folder ? given : folder; }
 
   fs::path given;
-  ModuleRef model;
+  StoredModuleRef model;
   CheckpointOptions options;
   fs::path folder = fs::absolute(given);
   std::vector<detail::RunPart> parts = detail::list_parts(model, options);
