@@ -4,9 +4,6 @@
 1,\%^#pragma once% s%^//%///%
 1 s%^///%/// @header%
 
-# Doxygen cannot place a specialisation of libtorch's details, so it is hidden with thaw's own.
-s%^struct torch::detail::.*;%struct detail {};%
-
 # The holders that macros declare.
 s|^THAW_MODULE(\([A-Za-z0-9]*\));|/** The holder of a hookable \1Impl. */ class \1 {};|
 s|^THAW_HOLDER(\([A-Za-z0-9]*\), \(.*\));|/** The holder of a \2. */ class \1 {};|

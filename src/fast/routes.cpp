@@ -10,6 +10,7 @@
 #include <thaw/softmax/softmax.h>
 
 #include "compat/autocast.h"
+#include "compat/tensor.h"
 #include "ops/backend.h"
 #include "ops/products.h"
 
@@ -66,7 +67,9 @@ at::Tensor run_gelu(ArgumentsRef arguments) {
 
 // softmax(self, dim, dtype), and log_softmax
 bool takes_softmax(ArgumentsRef arguments) {
-  if (!is_large_float(arguments[0], least_for_softmax) || !arguments[2].isNone()) return false;
+  if (!is_large_float(arguments[0], least_for_softmax) ||
+      arguments[2].toOptional<at::ScalarType>().value_or(at::kFloat) != at::kFloat)
+    return false;
   const int64_t dim = arguments[1].toInt();
   return dim == -1 || dim == arguments[0].toTensor().dim() - 1;
 }
@@ -94,7 +97,8 @@ at::Tensor run_cross_entropy(ArgumentsRef arguments) {
       counted.max().item<int64_t>() >= logits.size(1) || has_impossible_row(logits)) {
     return {};
   }
-  return cross_entropy(logits, labels,
+  // thaw's keeps the logits for backward, and libtorch's lets the caller change them.
+  return cross_entropy(needs_gradient(logits) ? logits.clone() : logits, labels,
                        {.reduction = reduction == at::Reduction::Mean  ? Reduction::mean
                                      : reduction == at::Reduction::Sum ? Reduction::sum
                                                                        : Reduction::none,
@@ -118,6 +122,9 @@ bool takes_attention(ArgumentsRef arguments) {
 }
 
 at::Tensor run_attention(ArgumentsRef arguments) {
+  for (int index = 0; index < 3; ++index) {
+    if (!is_all_finite(tensor_at(arguments, index))) return {};  // libtorch's spreads a hidden NaN.
+  }
   const auto sizes = arguments[0].toTensor().sizes();
   const int64_t batch = sizes[0], heads = sizes[1], length = sizes[2], width = sizes[3];
   const auto tokens = [&](int index) {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string_view>
 
+#include <thaw/compat/bare_class.h>
 #include <thaw/hooks/invocation.h>
 
 #include "core/messages.h"
@@ -41,8 +42,7 @@ bool note_hookable_class(const std::type_info& hookable, const std::type_info& b
   return true;
 }
 
-// Declared in compat/bare_casts.h, which only code under thaw::hook_all can link.
-THAW_API const std::type_info* bare_class_of(const std::type_info& hookable) noexcept {
+const std::type_info* bare_class_of(const std::type_info& hookable) noexcept {
   const std::string_view name = hookable.name();
   if (!name.starts_with("N4thaw8HookableI")) return nullptr;  // Every failed cast comes here.
   auto& [mutex, _, bare_classes] = NotedClasses::get();

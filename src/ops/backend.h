@@ -1,6 +1,7 @@
 // What the operations share, and what the encoder needs of them beyond their public form.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <string_view>
 
@@ -24,6 +25,12 @@ at::Tensor linear_skipping_rows(const at::Tensor& x, const at::Tensor& weight,
 
 /// `rows` rows of zeros, but for those of `packed` at the ascending `places`.
 at::Tensor spread_rows(const at::Tensor& packed, const at::Tensor& places, int64_t rows);
+
+/// By one sum, so it may also be false for values that are merely huge. True for an undefined
+/// tensor.
+inline bool is_all_finite(const at::Tensor& tensor) {
+  return !tensor.defined() || std::isfinite(tensor.detach().sum(at::kFloat).item<float>());
+}
 
 void check_probability(std::string_view caller, double probability);
 /// Takes one number from the CPU's default generator, unless `probability` is 0.

@@ -56,6 +56,7 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
         {weight.requires_grad() ? x : at::Tensor(), x.requires_grad() ? weight : at::Tensor()});
     context->saved_data["has_bias"] = bias.has_value();
     context->saved_data["live_share"] = live_share;
+    context->saved_data["is_transposed"] = !weight.is_contiguous() && weight.t().is_contiguous();
     const Route route = wants_exact_rows ? Route::exact_rows : Route::fastest;
     // Resized rather than viewed: a change in place of a view costs backward two copies.
     return linear_output(x, weight, bias.value_or(at::Tensor()), route).resize_(shape);
@@ -67,9 +68,10 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
     const at::Tensor &x = saved[0], &weight = saved[1];
     const bool differentiable = at::GradMode::is_enabled() || !can_fuse({gradients[0]});
     const at::Tensor all = gradients[0].reshape({-1, gradients[0].size(-1)});
-    const auto live = differentiable
-                          ? std::nullopt
-                          : few_live_rows(all, context->saved_data["live_share"].toDouble());
+    auto live = differentiable ? std::nullopt
+                               : few_live_rows(all, context->saved_data["live_share"].toDouble());
+    if (live && !(is_all_finite(x) && is_all_finite(weight)))
+      live.reset();  // Zero times NaN is NaN.
     const auto live_part = [&](const at::Tensor& rows) {
       return live ? rows.index_select(0, *live) : rows;
     };
@@ -81,7 +83,11 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
       result[0] = live ? spread_rows(dx, *live, all.size(0)) : dx;
     }
     if (context->needs_input_grad(1)) {
-      result[1] = differentiable ? dy.t().mm(x) : linear_weight_gradient(dy, live_part(x));
+      const auto product = [&](const at::Tensor& left, const at::Tensor& right) {
+        return differentiable ? left.t().mm(right) : linear_weight_gradient(left, right);
+      };
+      result[1] = context->saved_data["is_transposed"].toBool() ? product(live_part(x), dy).t()
+                                                                : product(dy, live_part(x));
     }
     if (context->saved_data["has_bias"].toBool() && context->needs_input_grad(2)) {
       result[2] = dy.sum(0);

@@ -252,19 +252,22 @@ int64_t DataParallel::average_gradients(std::optional<double> weight) const {
   check_same_frozen_set(caller, tensors, reports);
   std::vector<double> weights(reports.size());
   std::ranges::transform(reports, weights.begin(), &StepReport::weight);
-  const double share = detail::normalize_weights(caller, weights)[ranks.rank];
+  const auto shares = detail::normalize_weights(caller, weights);
   check_is_a_step(caller, reports);
 
-  std::vector<at::Tensor> buffers;
-  if (options_.sync_buffers) {
-    for (const size_t i : reports[0].live_buffers) buffers.push_back(tensors.buffers[i].second);
-  }
   int64_t bytes = 0;
-  ranks.transfer([&] {
-    bytes += detail::sum_gradients(ranks, gradients_to_sum(tensors, reports, ranks.rank), share,
-                                   options_.bucket_bytes);
-    bytes += detail::broadcast_tensors(ranks, buffers, options_.bucket_bytes);
-  });
+  if (transport_) {
+    Transport& ranks = *transport_;
+    std::vector<at::Tensor> buffers;
+    if (options_.sync_buffers) {
+      for (const size_t i : reports[0].live_buffers) buffers.push_back(tensors.buffers[i].second);
+    }
+    ranks.transfer([&] {
+      bytes += detail::sum_gradients(ranks, gradients_to_sum(tensors, reports, ranks.rank),
+                                     shares[ranks.rank], options_.bucket_bytes);
+      bytes += detail::broadcast_tensors(ranks, buffers, options_.bucket_bytes);
+    });
+  }
   last_step_->stamps.clear();
   for (const auto& [_, parameter] : tensors.parameters) last_step_->add(parameter.grad());
   return bytes;

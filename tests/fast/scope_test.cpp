@@ -89,7 +89,7 @@ TEST_CASE("a FastScope takes GELU, softmax and cross-entropy") {
     check_same([&] { return F::cross_entropy(x, labels, options) / 300; }, {x}, true);
   }
   const auto options = F::CrossEntropyFuncOptions().label_smoothing(0.1).weight(torch::rand({400}));
-  check_same([&] { return F::cross_entropy(x, labels, options); }, {x}, false);
+  check_same([&] { return F::cross_entropy(x, labels, options); }, {x}, true);
 }
 
 TEST_CASE("max pooling in a FastScope picks the elements that libtorch's does") {
@@ -149,7 +149,24 @@ TEST_CASE("a FastScope gives libtorch's NaN and libtorch's errors") {
   const auto labels = torch::zeros({300}, torch::kLong);
   check_same([&] { return masked().softmax(1); }, {x}, false);
   check_same([&] { return F::cross_entropy(masked(), labels); }, {x}, false);
+  check_same(
+      [&] {
+        const auto logits = x * 1, loss = F::cross_entropy(logits, labels);
+        logits.div_(2);
+        return loss;
+      },
+      {x}, true);
+  // In rows that have no gradient, and in a key that is hidden.
+  const auto rows = leaf({8, 64, 256}), weight = leaf({256, 256}, 0.05);
+  (GENERATE(true, false) ? rows[5][0][3] : weight[0][0]).detach().fill_(NAN);
+  check_same([&] { return F::linear(rows, weight)[0]; }, {rows, weight}, true);
   const thaw::FastScope fast;
+  const auto query = torch::randn({2, 4, 64, 16}), key = query.clone();
+  key[0][0][63] = NAN;
+  CHECK(torch::scaled_dot_product_attention(query, key, query, {}, 0.1, true)[0][0]
+            .isnan()
+            .all()
+            .item<bool>());
   CHECK(F::cross_entropy(x, labels - 100).isnan().item<bool>());
   CHECK_THROWS_AS(F::cross_entropy(x, labels + 400), c10::Error);
   CHECK_THROWS_AS(torch::dropout(x, 2, true), c10::Error);

@@ -32,6 +32,51 @@ struct ReferenceImpl : nn::Module {
 };
 TORCH_MODULE(Reference);
 
+struct SealedImpl : nn::Module {
+  virtual Tensor forward(Tensor x) final { return x; }
+};
+TORCH_MODULE(Sealed);
+
+struct NoexceptImpl : nn::Module {
+  virtual Tensor forward(Tensor x) noexcept { return x; }
+};
+TORCH_MODULE(Noexcept);
+
+struct Declared;
+struct TakesDeclaredImpl : nn::Module {
+  Tensor forward(Tensor x, const Declared& /*config*/) { return x; }
+};
+TORCH_MODULE(TakesDeclared);
+
+struct OwnCloneImpl : nn::Module {
+  Tensor forward(Tensor x) { return x; }
+  std::shared_ptr<OwnCloneImpl> clone(int /*seed*/) { return std::make_shared<OwnCloneImpl>(); }
+
+ private:
+  using Module::clone;
+};
+TORCH_MODULE(OwnClone);
+
+struct SharedBaseImpl : virtual nn::Module {
+  SharedBaseImpl() : nn::Module("Mine") {}
+  Tensor forward(Tensor x) { return x; }
+};
+TORCH_MODULE(SharedBase);
+
+struct SelfAwareImpl : nn::Cloneable<SelfAwareImpl> {
+  SelfAwareImpl() { SelfAwareImpl::reset(); }
+  void reset() override {
+    layer = register_module("layer", nn::Linear(2, 2));
+    run = [this](const Tensor& x) { return layer(x); };
+  }
+  virtual Tensor forward(Tensor x, const std::vector<std::unique_ptr<int>>& /*unused*/ = {}) const {
+    return run(x);
+  }
+  nn::Linear layer{nullptr};
+  std::function<Tensor(const Tensor&)> run;
+};
+TORCH_MODULE(SelfAware);
+
 struct NoForwardImpl : nn::Module {};
 TORCH_MODULE(NoForward);
 
@@ -77,6 +122,12 @@ TEST_CASE("a module that cannot be hooked compiles, and says why") {
   CHECK_FAILS(negate(Final(), ""), "since its class is final");
   CHECK_FAILS(negate(Tree(), ""), "stands before the definition of its class");
   CHECK_FAILS(negate(Reference(), ""), "returns a reference");
+  CHECK_FAILS(negate(Sealed(), ""), "THAW_HOOK_ALL_EXCEPT names it");
+  CHECK_FAILS(negate(Noexcept(), ""), "is noexcept");
+  CHECK_FAILS(negate(TakesDeclared(), ""), "only declared");
+  CHECK_FAILS(negate(OwnClone(), ""), "its clone hides");
+  CHECK_FAILS(negate(SharedBase(), ""), "a virtual base");
+  CHECK(SharedBase()->name() == "Mine");
   CHECK_FAILS(negate(NoForward(), ""), "no public forward");
   CHECK_FAILS(negate(Stack(), ""), "one that is a template");
 }
@@ -126,6 +177,25 @@ TEST_CASE("stock layers keep their type, and casts, clones and archives work as 
   CHECK_SAME(plain::DoubleConv(static_cast<const plain::DoubleConvImpl&>(*block))(x), y);
 }
 
+TEST_CASE("a clone whose reset keeps a pointer to it is whole and hookable") {
+  const SelfAware original;
+  const SelfAware copy(std::dynamic_pointer_cast<SelfAwareImpl>(original->clone()));
+  const auto x = torch::randn({2});
+  const auto hook = negate(copy, "");
+  CHECK_SAME(copy->forward(x), -original->forward(x));
+  CHECK_FALSE(copy->layer->weight.is_alias_of(original->layer->weight));
+}
+
+TEST_CASE("a holder serves where the bare class is named") {
+  nn::Module parent;
+  plain::DoubleConv block(nullptr);
+  block = parent.register_module<plain::DoubleConvImpl>("block", plain::DoubleConv(3, 4));
+  const auto hook = negate(parent, "block");
+  *block = plain::DoubleConvImpl(3, 5);
+  CHECK(block(torch::ones({2, 3, 4, 4})).size(1) == 5);
+  CHECK_NOTHROW(hook.check_fired());
+}
+
 TEST_CASE("a module that no holder has made works as before, and says why it has no hooks") {
   const auto bare = std::make_shared<plain::BlockImpl>(4, 2, 0);
   const auto x = torch::randn({2, 3, 4});
@@ -145,7 +215,7 @@ TEST_CASE("a subclass is found as its base, and keeps its own forward and hooks"
   const auto one = torch::ones({1});
   const std::shared_ptr<nn::Module> module = child.ptr();
   CHECK_SAME(module->as<Parent>()->forward(one), -4 * one);
-  CHECK_SAME(Parent(std::shared_ptr<ParentImpl>(child.ptr()))->forward(one, 3), -6 * one);
+  CHECK_SAME(Parent(child.ptr())->forward(one, 3), -6 * one);
 }
 
 TEST_CASE("what cannot work as before throws") {

@@ -6,14 +6,7 @@
 #include <cstddef>
 #include <typeinfo>
 
-#include <thaw/core/api.h>
-
-namespace thaw::detail {
-
-/// Null unless thaw::hook_all has made that class from another.
-THAW_API const std::type_info* bare_class_of(const std::type_info& hookable) noexcept;
-
-}  // namespace thaw::detail
+#include <thaw/compat/bare_class.h>
 
 /// @cond
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)

@@ -8,9 +8,12 @@
 #include <concepts>
 #include <utility>
 
+#include <torch/nn/cloneable.h>
 #include <torch/nn/module.h>
 #include <torch/nn/pimpl.h>
 
+#include <thaw/compat/bare_class.h>
+#include <thaw/compat/clone.h>
 #include <thaw/compat/has_forward.h>
 #include <thaw/hooks/invocation.h>
 
@@ -35,14 +38,26 @@ class WithHooks : public Base,
 
   std::shared_ptr<torch::nn::Module> clone(
       const std::optional<at::Device>& device = std::nullopt) const override {
-    auto copy = Base::clone(device);
-    if constexpr (!std::is_same_v<decltype(&Base::clone), decltype(&torch::nn::Module::clone)> &&
-                  std::is_move_constructible_v<Base>) {
-      if (auto* bare = dynamic_cast<Base*>(copy.get())) {
-        return std::make_shared<Self>(std::move(*bare));
+    using Clone = decltype(&Base::clone);
+    if constexpr (std::is_same_v<Clone,
+                                 std::shared_ptr<torch::nn::Module> (torch::nn::Cloneable<Base>::*)(
+                                     const std::optional<at::Device>&) const>) {
+      // In its final place, since reset() may keep a pointer to the module.
+      const auto copy = std::make_shared<Self>(static_cast<const Base&>(*this));
+      const auto reset = [&] { static_cast<torch::nn::Cloneable<Base>&>(*copy).reset(); };
+      return deepen_copy(*this, *copy, reset, device) ? copy : Base::clone(device);
+    } else {
+      auto copy = Base::clone(device);
+      if constexpr (!std::is_same_v<Clone, decltype(&torch::nn::Module::clone)> &&
+                    std::is_move_constructible_v<Base>) {
+        // A class that thaw::hook_all has wrapped never agreed to be moved.
+        auto* bare = dynamic_cast<Base*>(copy.get());
+        if (bare != nullptr && bare_class_of(typeid(Self)) == nullptr) {
+          return std::make_shared<Self>(std::move(*bare));
+        }
       }
+      return copy;
     }
-    return copy;
   }
 
  protected:
@@ -95,41 +110,53 @@ struct ForwardSignature<Impl> {
   using Type = std::remove_pointer_t<decltype(detail::signature_of(&Impl::forward))>;
 };
 
-/// A forward that takes only the leading parameters and leaves the rest at their defaults. Its
-/// reference qualifiers hide it from AnyModule, which must find one plain forward.
+/// A forward that takes only the leading parameters and leaves the rest at their defaults, or that
+/// is const. Its reference qualifiers hide it from AnyModule, which must find one plain forward.
 template <class Self, class Impl, class Result, class Parameters, class Leading>
 struct ShortForward;
 template <class Self, class Impl, class Result, class Parameters, size_t... Leading>
 struct ShortForward<Self, Impl, Result, Parameters, std::index_sequence<Leading...>> {
   template <size_t Index>
-  using Parameter = std::tuple_element_t<Index, Parameters>;
-  static constexpr bool exists =
-      requires(Impl& impl) { impl.forward(std::declval<Parameter<Leading>>()...); };
+  using ThawParameter = std::tuple_element_t<Index, Parameters>;
+  template <class Object>
+  static constexpr bool thaw_can_call =
+      requires(Object& impl) { impl.forward(std::declval<ThawParameter<Leading>>()...); };
+  static constexpr bool thaw_is_short = sizeof...(Leading) < std::tuple_size_v<Parameters>;
 
-  Result forward(Parameter<Leading>... arguments) &
-    requires exists
+  Result forward(ThawParameter<Leading>... arguments) &
+    requires(thaw_is_short && thaw_can_call<Impl>)
   {
-    auto& self = static_cast<Self&>(*this);
-    if (!self.thaw_is_whole()) {  // It may be of a subclass, whose forward is virtual.
-      return static_cast<Impl&>(self).forward(std::forward<Parameter<Leading>>(arguments)...);
-    }
-    return self.template thaw_forward<Parameter<Leading>...>(
-        std::forward<Parameter<Leading>>(arguments)...);
+    return thaw_short_call(std::forward<ThawParameter<Leading>>(arguments)...);
   }
-  Result forward(Parameter<Leading>... arguments) &&
-    requires exists
+  Result forward(ThawParameter<Leading>... arguments) &&
+    requires(thaw_is_short && thaw_can_call<Impl>)
   {
-    return forward(std::forward<Parameter<Leading>>(arguments)...);
+    return thaw_short_call(std::forward<ThawParameter<Leading>>(arguments)...);
+  }
+  Result forward(ThawParameter<Leading>... arguments) const&
+    requires thaw_can_call<const Impl>
+  {
+    return thaw_short_call(std::forward<ThawParameter<Leading>>(arguments)...);
+  }
+
+ private:
+  Result thaw_short_call(ThawParameter<Leading>&&... arguments) const {
+    auto& self = const_cast<Self&>(static_cast<const Self&>(*this));
+    if (!self.thaw_is_whole()) {  // It may be of a subclass, whose forward is virtual.
+      return static_cast<Impl&>(self).forward(std::forward<ThawParameter<Leading>>(arguments)...);
+    }
+    return self.template thaw_forward<ThawParameter<Leading>...>(
+        std::forward<ThawParameter<Leading>>(arguments)...);
   }
 };
 
-template <class Self, class Impl, class Result, class Parameters, class Counts>
+template <class Self, class Impl, class Result, class Parameters,
+          class Counts = std::make_index_sequence<std::tuple_size_v<Parameters> + 1>>
 struct ShortForwards;
 template <class Self, class Impl, class Result, class Parameters, size_t... Counts>
 struct ShortForwards<Self, Impl, Result, Parameters, std::index_sequence<Counts...>>
     : ShortForward<Self, Impl, Result, Parameters, std::make_index_sequence<Counts>>... {
   using ShortForward<Self, Impl, Result, Parameters, std::make_index_sequence<Counts>>::forward...;
-  void forward(AlreadyHookOwner<Self>) & = delete;  // So that the name exists without any of them.
 };
 
 }  // namespace detail
@@ -144,22 +171,22 @@ template <class Impl, class Result, class... Parameters>
 class Hookable<Impl, Result(Parameters...)>
     : public detail::WithHooks<Hookable<Impl, Result(Parameters...)>, Impl>,
       public detail::ShortForwards<Hookable<Impl, Result(Parameters...)>, Impl, Result,
-                                   std::tuple<Parameters...>,
-                                   std::index_sequence_for<Parameters...>> {
+                                   std::tuple<Parameters...>> {
  public:
   using detail::WithHooks<Hookable, Impl>::WithHooks;
-  using detail::ShortForwards<Hookable, Impl, Result, std::tuple<Parameters...>,
-                              std::index_sequence_for<Parameters...>>::forward;
+  using Impl::operator=;
+  using detail::ShortForwards<Hookable, Impl, Result, std::tuple<Parameters...>>::forward;
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Woverloaded-virtual"  // Where that of `Impl` is virtual and const.
   Result forward(Parameters... arguments) {
+    if constexpr (requires(const Impl& impl) { impl.forward(std::declval<Parameters>()...); }) {
+      const Impl& bare = *this;
+      if (!this->thaw_is_whole()) return bare.forward(std::forward<Parameters>(arguments)...);
+    }
     return thaw_forward<Parameters...>(std::forward<Parameters>(arguments)...);
   }
-
-  Result forward(Parameters... arguments) const
-    requires requires(const Impl& impl) { impl.forward(std::declval<Parameters>()...); }
-  {
-    return const_cast<Hookable&>(*this).forward(std::forward<Parameters>(arguments)...);
-  }
+#pragma GCC diagnostic pop
 
  private:
   template <class, class, class, class, class>

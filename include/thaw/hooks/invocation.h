@@ -93,13 +93,22 @@ THAW_API bool note_hookable_class(const std::type_info& hookable,
                                   const std::type_info& bare) noexcept;
 THAW_API bool note_plain_class(const std::type_info& pointer, const char* obstacle) noexcept;
 
+/// A container claims to be copyable whatever it holds.
+template <class Value>
+constexpr bool is_copyable() {
+  if constexpr (std::ranges::range<Value> && requires { typename Value::allocator_type; }) {
+    return std::is_copy_constructible_v<Value> && is_copyable<typename Value::value_type>();
+  } else {
+    return std::is_copy_constructible_v<Value>;
+  }
+}
+
 /// Arguments are copied, so that the call can be run again, unless a copy would change its meaning.
 template <class Parameter, class Value = std::remove_cvref_t<Parameter>>
-using Stored =
-    std::conditional_t<std::is_same_v<Parameter, Value&> ||
-                           (std::is_lvalue_reference_v<Parameter> &&
-                            (std::is_polymorphic_v<Value> || !std::is_copy_constructible_v<Value>)),
-                       Parameter, Value>;
+using Stored = std::conditional_t<std::is_same_v<Parameter, Value&> ||
+                                      (std::is_lvalue_reference_v<Parameter> &&
+                                       (std::is_polymorphic_v<Value> || !is_copyable<Value>())),
+                                  Parameter, Value>;
 
 template <class Result, class Forward, class... Parameters>
 class TypedInvocation final : public Invocation {
