@@ -2,6 +2,7 @@
 #include <ATen/Parallel.h>
 #include <torch/nn.h>
 
+#include <thaw/core/log.h>
 #include <thaw/hooks/hooks.h>
 #include <thaw/hooks/nn.h>
 #include <thaw/probe/probe.h>
@@ -31,6 +32,7 @@ double seconds_with_hook(int modules, const at::Tensor& x) {
 
 void time_hooks(const at::Tensor& x) {
   namespace bench = thaw::bench;
+  thaw::set_log_level(thaw::LogLevel::error);  // The hooks on all but the first module never run.
   torch::nn::Linear stock(4, 4);
   const std::vector<std::pair<std::string, std::function<double()>>> contenders = {
       {"no hook", [&] { return bench::seconds_of([&] { call_repeatedly(stock, x); }); }},

@@ -13,8 +13,9 @@ using Tensors = std::vector<Tensor>;
 
 bool is_thaws(const Tensor& result) {
   std::vector<const torch::autograd::Node*> nodes = {result.grad_fn().get()};
+  std::set<const void*> seen;
   for (size_t i = 0; i < nodes.size(); ++i) {
-    if (nodes[i] == nullptr) continue;
+    if (nodes[i] == nullptr || !seen.insert(nodes[i]).second) continue;
     if (nodes[i]->name().find("thaw::") != std::string::npos) return true;
     for (const auto& edge : nodes[i]->next_edges()) nodes.push_back(edge.function.get());
   }
