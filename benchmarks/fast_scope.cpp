@@ -45,7 +45,7 @@ Case gpt(const std::string& name, int64_t words, int64_t length, double dropout)
 }
 
 template <class Model>
-Case classifier(const std::string& name, std::shared_ptr<Model> model, at::IntArrayRef shape,
+Case classifier(const std::string& name, const std::shared_ptr<Model>& model, at::IntArrayRef shape,
                 int64_t steps) {
   const auto loss = [model, x = torch::randn(shape), labels = torch::randint(10, {shape[0]})](
                         int64_t) { return F::cross_entropy(model->forward(x), labels); };

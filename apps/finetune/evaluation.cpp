@@ -233,8 +233,9 @@ Validation validate(SequenceClassifier& model, const Dataset& examples, int64_t 
     return true;
   });
   model->train();
-  const Validation all{step, ranks.mean(loss / static_cast<double>(count), count),
-                       ranks.mean(answers.accuracy(), count)};
+  const auto weight = static_cast<double>(count);
+  const Validation all{step, ranks.mean(loss / weight, weight),
+                       ranks.mean(answers.accuracy(), weight)};
   say("step " + std::to_string(step) + ": validation loss " + fixed(all.loss, 3) + ", accuracy " +
       percent(all.accuracy));
   return all;

@@ -120,7 +120,8 @@ int run(const Arguments& arguments, const thaw::Ranks& ranks) {
     }
     // A schedule may freeze everything for a while.
     if (loss.defined() && loss.requires_grad()) loss.backward();
-    parallel.average_gradients(rows.size());
+    const auto weight = static_cast<double>(rows.size());
+    parallel.average_gradients(weight);
     const double norm =
         torch::nn::utils::clip_grad_norm_(model->parameters(), recipe.max_gradient_norm);
     if (!std::isfinite(norm)) {
@@ -130,7 +131,7 @@ int run(const Arguments& arguments, const thaw::Ranks& ranks) {
     optimizer.step();
 
     const double own_loss = loss.defined() ? loss.item<double>() : 0;
-    history.losses.push_back(static_cast<float>(ranks.mean(own_loss, rows.size())));
+    history.losses.push_back(static_cast<float>(ranks.mean(own_loss, weight)));
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     history.train_seconds += elapsed.count();
     const int64_t done = step + 1;

@@ -49,7 +49,7 @@ void check_edits(Layer layer, const Tensor& values, const Forward& call) {
 
 template <class Layer>
 void check_edits(Layer layer, const Tensor& x) {
-  check_edits(layer, x, [](Layer used, const Tensor& input) {
+  check_edits(std::move(layer), x, [](Layer used, const Tensor& input) {
     auto result = used->forward(input);
     return thaw::detail::collect_tensors(result).front();
   });

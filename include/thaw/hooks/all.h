@@ -13,6 +13,7 @@
 #include <string_view>
 #include <type_traits>
 #include <typeinfo>
+#include <utility>
 
 #include <torch/nn.h>
 
@@ -84,11 +85,9 @@ class HookAllHolder : public torch::nn::ModuleHolder<Hookable<Bare>> {
   using torch::nn::ModuleHolder<Hookable<Bare>>::ModuleHolder;
   HookAllHolder() = default;
   template <std::derived_from<Bare> Class>
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): it must match as well as the inherited
-  // ones.
   HookAllHolder(std::shared_ptr<Class> module)
-      : torch::nn::ModuleHolder<Hookable<Bare>>(
-            std::reinterpret_pointer_cast<Hookable<Bare>>(std::shared_ptr<Bare>(module))) {}
+      : torch::nn::ModuleHolder<Hookable<Bare>>(std::reinterpret_pointer_cast<Hookable<Bare>>(
+            std::shared_ptr<Bare>(std::move(module)))) {}
 
   operator torch::nn::ModuleHolder<Bare>() const {
     return this->is_empty() ? nullptr : std::shared_ptr<Bare>(this->ptr());
@@ -118,6 +117,7 @@ struct HolderFor<Impl, IsExcepted, false> {
   ::thaw::detail::HolderFor<ImplType, ::thaw::detail::is_listed(#Name, THAW_HOOK_ALL_EXCEPT)>
 
 #undef TORCH_MODULE_IMPL
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define TORCH_MODULE_IMPL(Name, ImplType)                              \
   class Name : public THAW_HOLDER_FOR(Name, ImplType)::Type {          \
     using ThawHolder = typename THAW_HOLDER_FOR(Name, ImplType)::Type; \
@@ -129,3 +129,4 @@ struct HolderFor<Impl, IsExcepted, false> {
     using ThawHolder::ThawHolder;                                      \
     using Impl [[maybe_unused]] = typename ThawHolder::ContainedType;  \
   }
+// NOLINTEND(bugprone-macro-parentheses)

@@ -179,7 +179,7 @@ class Hookable<Impl, Result(Parameters...)>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Woverloaded-virtual"  // Where that of `Impl` is virtual and const.
-  Result forward(Parameters... arguments) {
+  Result forward(Parameters... arguments) {            // NOLINT(modernize-use-override)
     if constexpr (requires(const Impl& impl) { impl.forward(std::declval<Parameters>()...); }) {
       const Impl& bare = *this;
       if (!this->thaw_is_whole()) return bare.forward(std::forward<Parameters>(arguments)...);

@@ -35,7 +35,7 @@ at::Tensor SelfAttentionImpl::packed(const PassPacking& packing, const at::Tenso
     fused = attend();
     if (before) before->restore();
   }
-  const at::Tensor open = attend_step_by_step(
+  at::Tensor open = attend_step_by_step(
       packing, projections, [&](const at::Tensor& all, const at::Tensor& pairs) {
         const bool idle = dropout->probability() == 0 && interest == Interest::none;
         at::Tensor kept = idle ? all : dropout->forward(all, Pass{.mask = pairs});

@@ -25,7 +25,7 @@ class HostMask {
       : values_(std::move(values)), mask_(mask), version_(version_of(mask)) {}
 
   /// `mask` itself if a hook has changed it or put it in the place of ours.
-  const at::Tensor& values_of(const at::Tensor& mask) const {
+  at::Tensor values_of(const at::Tensor& mask) const {
     return mask_ && mask_->is(mask) && version_of(mask) == version_ ? values_ : mask;
   }
 
