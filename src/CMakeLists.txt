@@ -54,12 +54,13 @@ if(THAW_BUILD_PARALLEL)
   target_link_libraries(thaw_parallel PUBLIC thaw PRIVATE MPI::MPI_CXX)
 endif()
 
-# A forced include, so that no file can miss it by the order of its own. -Wp puts it after a
-# precompiled header, which g++ uses only if that comes first.
+# A forced include, so that no file can miss it by the order of its own. It must come before a
+# precompiled header, which may hold the model: in Clang, -Wp puts it there in both passes.
 add_library(thaw_hook_all INTERFACE)
 add_library(thaw::hook_all ALIAS thaw_hook_all)
 set_target_properties(thaw_hook_all PROPERTIES EXPORT_NAME hook_all)
 target_link_libraries(thaw_hook_all INTERFACE thaw)
 target_compile_options(thaw_hook_all INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wp$<COMMA>-include$<COMMA>thaw/hooks/all.h>")
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:SHELL:-include thaw/hooks/all.h>"
+  "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wp$<COMMA>-include$<COMMA>thaw/hooks/all.h>")
 target_link_options(thaw_hook_all INTERFACE LINKER:--wrap=__dynamic_cast) # See compat/bare_casts.h.

@@ -2,6 +2,7 @@
 #include <thaw/core/autocast.h>
 #include <thaw/freeze/cache.h>
 #include <thaw/freeze/freezer.h>
+#include <thaw/ops/linear.h>
 #include <thaw/text/classifier.h>
 #include <thaw/train/adamw.h>
 
@@ -70,6 +71,7 @@ void check_misses_batch_exactly(const std::filesystem::path& folder, at::ScalarT
   hidden(together, {9, 5, 14, 2});
   const auto expected = hidden(alone, all);
   CHECK_SAME(hidden(together, all), expected);
+  const thaw::ops::ExactRowsScope as_in_the_cache;
   CHECK_CLOSE(expected, encoder->forward(input_of_examples(all)).last_hidden_state, 1e-5);
 }
 
