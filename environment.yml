@@ -14,6 +14,7 @@ dependencies:
   - libprotobuf=7.35.1
   - libabseil=20260526.0
   - libutf8proc=2.11.3
+  - oniguruma=6.9.10
   - zlib=1.3.2
   - mpich=5.0.2
   # Tests, examples and benchmarks
