@@ -18,7 +18,8 @@ configure_package_config_file(cmake/thawConfig.cmake.in thawConfig.cmake
   INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(thawConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/thawConfig.cmake ${PROJECT_BINARY_DIR}/thawConfigVersion.cmake
-  cmake/TextDependencies.cmake cmake/TorchVersion.cmake DESTINATION ${package_dir})
+  cmake/Libraries.cmake cmake/TextDependencies.cmake cmake/TorchVersion.cmake
+  DESTINATION ${package_dir})
 
 # The archive's name gives the libtorch, since it works with no other.
 if(PROJECT_IS_TOP_LEVEL)

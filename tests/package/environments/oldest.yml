@@ -13,6 +13,7 @@ dependencies:
   - libprotobuf
   - libabseil
   - libutf8proc
+  - oniguruma
   - zlib
   - mpich
   - catch2=3

@@ -12,6 +12,7 @@ dependencies:
   - libprotobuf
   - libabseil
   - libutf8proc
+  - oniguruma
   - zlib
   - mpich
   - catch2=3
