@@ -29,7 +29,7 @@ target_compile_options(fuzz_instrumented PRIVATE -O1 -gline-tables-only -D_GLIBC
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 target_include_directories(fuzz_instrumented SYSTEM PRIVATE ${THAW_RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(fuzz_instrumented PUBLIC fuzz_targets thaw_model_proto sentencepiece
-  utf8proc::utf8proc ZLIB::ZLIB ICU::uc ICU::i18n)
+  oniguruma::onig utf8proc::utf8proc ZLIB::ZLIB ICU::uc ICU::i18n)
 
 # instrument(GROUP PATTERN...): compiles these sources as one unit.
 function(instrument group)
@@ -49,7 +49,7 @@ instrument(formats src/formats/entries.cpp src/formats/folder.cpp src/formats/id
 instrument(exported src/exported/*.cpp)
 instrument(schedule src/freeze/model_paths.cpp src/freeze/pla*.cpp src/freeze/schedule*.cpp)
 instrument(tokenizer src/text/tokenizer/*.cpp)
-instrument(table apps/finetune/table/*.cpp)
+instrument(table apps/common/table/*.cpp)
 
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL entry.cpp
   $<FILTER:$<TARGET_OBJECTS:thaw_model_proto>,INCLUDE,model.pb.cc>)

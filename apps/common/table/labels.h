@@ -1,4 +1,5 @@
-// The classes of a training file: which labels are one, and which cannot be meant as a class.
+// The classes of a training file for classify, multi-label or tokens: which labels are one, and
+// which cannot be meant as a class.
 #pragma once
 
 #include <cstdint>
@@ -26,6 +27,9 @@ class Classes {
   const std::vector<Class>& all() const { return classes_; }
   /// Labels that look the same are the same.
   std::optional<int64_t> find(const std::string& label) const;
+
+  /// The same, but a label that is not among the classes is a DataError at `line` of `table`.
+  int64_t id_of(const std::string& label, const Table& table, size_t line) const;
 
   /// A line that lists the classes with very few examples. Empty if there is none.
   std::string describe_rare() const;

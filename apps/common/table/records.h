@@ -6,9 +6,19 @@
 #include <string_view>
 #include <vector>
 
+#include "table/formats.h"
+
 namespace finetune {
 
 using Record = std::vector<std::string>;
+
+/// The separator of a file with one column. Decoded text never holds it.
+inline constexpr char no_separator = '\r';
+
+/// More text may yet close it.
+struct OpenQuote : BadLine {
+  explicit OpenQuote(size_t line) : BadLine(line, "a quote is never closed") {}
+};
 
 /// A position in the text, and the dialect in which records are taken from there.
 class Cursor {
@@ -21,6 +31,8 @@ class Cursor {
   size_t line = 1;
   char separator = ',';
   bool honours_quotes = true;
+  /// Whether a field in quotes loses the white space at its ends too.
+  bool trims_quoted = true;
 
  private:
   bool consume(char c);

@@ -14,9 +14,18 @@ struct Layout {
   Columns columns = {};
 
   size_t width() const { return filled_width(names); }
+  /// Spreadsheets quote these files as they do a CSV, and most scripts do not quote them at all.
+  bool may_lack_quoting() const { return body.separator == '\t' || body.separator == no_separator; }
 };
 
-/// A BadLine if the text and the label cannot be told.
+/// A BadLine if the columns cannot be told.
 Layout find_layout(std::string_view text, const TableOptions& options);
+
+/// For a file that needs no labels: nothing if it is plain text. A table whose text cannot be told
+/// is a BadLine.
+std::optional<Layout> find_layout_of_texts(std::string_view text, const TableOptions& options);
+
+/// Writes the names of the columns into `table`.
+void name_columns(const Layout& layout, Table& table);
 
 }  // namespace finetune

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "table/formats.h"
 #include "table/unicode.h"
 
 namespace finetune {
@@ -48,7 +47,7 @@ std::string Cursor::take_quoted_field() {
   std::string field;
   while (true) {
     const size_t quote = rest.find('"');
-    if (quote == std::string_view::npos) throw BadLine(opening_line, "a quote is never closed");
+    if (quote == std::string_view::npos) throw OpenQuote(opening_line);
     field += rest.substr(0, quote);
     rest.remove_prefix(quote + 1);
     if (!consume('"')) break;
@@ -56,7 +55,7 @@ std::string Cursor::take_quoted_field() {
   }
   line += static_cast<size_t>(std::ranges::count(field, '\n'));
   skip_spaces();
-  if (at_field_end()) return std::string(trim(field));
+  if (at_field_end()) return trims_quoted ? std::string(trim(field)) : field;
   if (line > opening_line) {
     throw BadLine(opening_line, "a quote is never closed, or the quote on line ", line,
                   " should be doubled (\"\")");

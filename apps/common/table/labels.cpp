@@ -1,25 +1,17 @@
 #include "table/labels.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
+#include <set>
 
+#include "table/conll.h"
 #include "table/unicode.h"
+#include "table/values.h"
 
 namespace finetune {
 
 namespace {
-
-/// A long double, because a double would take long identifiers for one another.
-std::optional<long double> as_number(std::string_view label) {
-  long double value = 0;
-  if (label.starts_with('+')) label.remove_prefix(1);
-  const char* last = label.data() + label.size();
-  const auto [end, error] = std::from_chars(std::to_address(label.begin()), last, value);
-  if (error != std::errc() || end != last || !std::isfinite(value)) return std::nullopt;
-  return value;
-}
 
 bool is_among(std::string_view text, std::initializer_list<std::string_view> words) {
   return std::ranges::count(words, fold_case(text)) > 0;
@@ -51,26 +43,26 @@ class LabelChecks {
     }
   }
 
-  void last_row() const {
+  void total_row() const {
     const Example& last = table_.examples.back();
-    const Class& own = classes_.back();
-    const auto is_total = [](std::string_view text) {
-      if (text.ends_with(':')) text.remove_suffix(1);
-      return is_among(text, {"total", "totals", "grand total", "sum", "count", "rows"});
-    };
-    const bool is_alone = own.line == last.line && own.examples == 1;
+    const bool is_alone = has_last_label_alone();
     const auto numbers = std::ranges::count_if(
         classes_, [](const Class& each) { return as_number(each.name).has_value(); });
     const bool others_repeat = 2 * classes_.size() <= table_.examples.size();
-    if ((is_total(last.text) && as_number(last.label)) ||
-        (is_alone && as_number(last.text) && (is_total(last.label) || others_repeat)) ||
-        (is_alone && others_repeat && as_number(last.label) && numbers == 1)) {
+    const std::string& label = last.labels.empty() ? last.label : last.labels.back();
+    if ((is_total(last.text) && as_number(label)) ||
+        (is_alone && as_number(last.text) && (is_total(label) || others_repeat)) ||
+        (is_alone && others_repeat && as_number(label) && numbers == 1)) {
       throw DataError(table_.file, last.line,
-                      "the last row, " + quote(last.text) + " with the label " + quote(last.label) +
+                      "the last row, " + quote(last.text) + " with the label " + quote(label) +
                           ", looks like a total and not an example; remove it");
     }
+  }
+
+  void cut_off() const {
+    const Class& own = classes_.back();
     for (const Class& other : classes_) {
-      if (is_alone && &other != &own && other.name.starts_with(own.name) &&
+      if (has_last_label_alone() && &other != &own && other.name.starts_with(own.name) &&
           (other.examples > 1 || !table_.ends_in_line_break)) {
         refuse(own, "occurs only on the last line, and is the start of " + quote(other.name) +
                         "; the file seems to be cut off");
@@ -88,18 +80,19 @@ class LabelChecks {
       if (const auto value = as_number(name)) values.push_back(*value);
     }
     if (values.size() < classes_.size() || values.size() < 5) return;
+    if (are_lists_of_numbers(table_.examples)) return;
     const bool are_whole = std::ranges::all_of(values, [](auto x) { return x == std::floor(x); });
     const auto [low, high] = std::ranges::minmax(values);
     const bool seldom_repeat = 2 * values.size() > table_.examples.size();
     const bool are_many = values.size() > most_grades;
     if (are_whole ? are_many && seldom_repeat && high - low > 2.0L * values.size()
                   : are_many || seldom_repeat) {
-      throw DataError(table_.file, 0,
+      throw DataError(table_.file, classes_[0].line,
                       "the " + std::to_string(table_.examples.size()) + " rows have " +
                           std::to_string(values.size()) + " different numbers as labels, such as " +
                           quote(classes_[0].name) +
-                          ". That is a regression task, and this trains a classifier; group the "
-                          "numbers into classes, or choose another --label-column");
+                          ". That is regression: pass --task regress, or choose another "
+                          "--label-column");
     }
   }
 
@@ -118,9 +111,7 @@ class LabelChecks {
       };
       if (items.size() > 1 && std::ranges::all_of(items, recurs) &&
           std::ranges::any_of(items, moves)) {
-        refuse(each,
-               "is a list of labels. That is a multi-label task, and this trains a classifier with "
-               "one label for each text; keep one, or rename the class");
+        refuse(each, "is a list of labels. Pass --task multi-label, or rename the class");
       }
     }
   }
@@ -145,7 +136,42 @@ class LabelChecks {
     }
   }
 
+  /// A spreadsheet with decimal commas reads the list 3,4 as a number, and may save it as 3.4.
+  void lists_made_numbers() const {
+    std::set<std::string_view> names;
+    for (const Class& each : classes_) names.insert(each.name);
+    for (const Class& each : classes_) {
+      const std::string_view name = each.name;
+      const size_t point = name.find('.');
+      if (as_number(name) && point < name.size() && names.contains(name.substr(0, point)) &&
+          names.contains(name.substr(point + 1))) {
+        refuse(each,
+               "is a decimal among whole numbers; join labels by commas, or pass --task regress");
+      }
+    }
+  }
+
+  /// Parts of speech are often punctuation, so only the tags of entities have a form to keep to.
+  void tags() const {
+    const auto of_entities = std::ranges::count_if(classes_, is_entity_tag, &Class::name);
+    if (2 * of_entities < std::ssize(classes_)) return;
+    for (const Class& each : classes_) {
+      if (each.name == "O" || is_entity_tag(each.name)) continue;
+      refuse(each, "is neither \"O\", the letter, nor like the other tags, such as " +
+                       quote(std::ranges::find_if(classes_, is_entity_tag, &Class::name)->name));
+    }
+    spellings();
+    cut_off();
+  }
+
  private:
+  bool has_last_label_alone() const {
+    const Class& own = classes_.back();
+    const Example& last = table_.examples.back();
+    return own.line >= last.line && own.examples == 1 &&
+           own.name == (last.labels.empty() ? last.label : last.labels.back());
+  }
+
   /// Of "a,b", and of "['a', 'b']" as a data frame writes a list.
   static std::vector<std::string_view> list_items(std::string_view label) {
     constexpr std::string_view around = " []()'\"";
@@ -179,7 +205,7 @@ std::pair<size_t, std::string_view> label_order(const Class& each) {
 Classes::Classes(const Table& table) {
   std::unordered_map<std::string_view, size_t> by_spelling;
   std::unordered_map<std::string, size_t> by_look;
-  for (const auto& [_, label, line] : table.examples) {
+  const auto count = [&](const std::string& label, size_t line) {
     const auto [spelling, is_new] = by_spelling.try_emplace(label);
     if (is_new) {
       const std::string look = visible_form(label);
@@ -189,17 +215,30 @@ Classes::Classes(const Table& table) {
       if (label == look) classes_[spelling->second].name = label;
     }
     ++classes_[spelling->second].examples;
+  };
+  for (const Example& example : table.examples) {
+    if (table.task == TaskKind::classify) count(example.label, example.line);
+    for (size_t i = 0; i < example.labels.size(); ++i) {
+      count(example.labels[i], example.line + (table.format == Format::conll ? i : 0));
+    }
   }
+  if (classes_.empty()) throw DataError(table.file, 0, "no row has a label");
   const LabelChecks check(table, classes_);
-  check.missing_values();
-  check.scores();
-  check.lists();
-  check.spellings();
-  check.last_row();
+  if (table.task == TaskKind::tokens) {
+    check.tags();
+  } else {
+    check.missing_values();
+    check.scores();
+    table.task == TaskKind::classify ? check.lists() : check.lists_made_numbers();
+    check.spellings();
+    check.total_row();
+    check.cut_off();
+  }
   if (classes_.size() < 2) {
     throw DataError(
         table.file, 0,
-        "every row has the label " + quote(classes_[0].name) + ", and a classifier needs two");
+        (table.task == TaskKind::classify ? "every row has the label " : "the only label is ") +
+            quote(classes_[0].name) + ", and a classifier needs two");
   }
   std::ranges::sort(classes_, {}, label_order);
   for (const auto& each : classes_) by_look_.emplace(visible_form(each.name), by_look_.size());
@@ -209,6 +248,11 @@ std::optional<int64_t> Classes::find(const std::string& label) const {
   auto found = by_look_.find(label);
   if (found == by_look_.end()) found = by_look_.find(visible_form(label));
   return found == by_look_.end() ? std::nullopt : std::optional(found->second);
+}
+
+int64_t Classes::id_of(const std::string& label, const Table& table, size_t line) const {
+  if (const auto id = find(label)) return *id;
+  throw DataError(table.file, line, "the label " + quote(label) + " is not in the training file");
 }
 
 std::string Classes::describe_rare() const {
