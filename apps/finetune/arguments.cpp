@@ -1,33 +1,11 @@
 #include "arguments.h"
 
-#include <charconv>
-
-#include <CLI/CLI.hpp>
-
-#include "core/messages.h"
-#include "table/encoding.h"
+#include "flags.h"
+#include "tasks/defaults.h"
 
 namespace finetune {
 
 namespace {
-
-// CLI11's own range check lets NaN through and reads 010 as eight.
-template <class Number>
-CLI::Validator between(Number low, Number high) {
-  const auto check = [=](std::string& text) {
-    Number value{};
-    const char* last = text.data() + text.size();
-    const auto [end, error] = std::from_chars(text.data(), last, value);
-    if (error != std::errc() || end != last || !(value >= low && value <= high)) {
-      return thaw::detail::concat('"', text, "\" is not a ",
-                                  std::is_integral_v<Number> ? "whole " : "", "number from ", low,
-                                  " to ", high);
-    }
-    if constexpr (std::is_integral_v<Number>) text = std::to_string(value);
-    return std::string();
-  };
-  return {check, ""};
-}
 
 void describe(CLI::App& app, Arguments& to) {
   const auto option = [&](const char* flag, const char* type, auto& field, const char* help) {
@@ -39,46 +17,69 @@ void describe(CLI::App& app, Arguments& to) {
   app.option_defaults()->always_capture_default();
 
   app.option_defaults()->group("Files");
-  option("--model", "FOLDER", to.model, "A BERT or XLM-RoBERTa folder, or one from thaw-export")
+  option("--model", "FOLDER", to.model, "A BERT-like transformers folder, or one from thaw-export")
       ->required();
-  option("--train", "FILE", to.train, "Labelled texts: CSV, TSV or JSON Lines")->required();
-  option("--test", "FILE", to.test, "Labelled texts that only measure the result")->required();
+  app.add_option_function<std::string>(
+         "--task", [&](const std::string& name) { to.table.task = task_named(name).value(); },
+         "Default: classify")
+      ->type_name("NAME")
+      ->check(CLI::IsMember(std::vector<std::string>(task_names.begin(), task_names.end())));
+  option("--train", "FILE", to.train, "The examples: CSV, TSV, JSON Lines, CoNLL or plain text")
+      ->required();
+  auto* validation =
+      option("--validation", "FILE", to.validation, "Examples that choose the best epoch");
+  option("--test", "FILE", to.test, "Examples that only measure the result");
   option("--out", "DIR", to.out, "Receives model/, metrics.json and report.html")->required();
-  option("--text-column", "NAME", to.table.text, "Default: text, sentence, tweet or the like");
-  option("--label-column", "NAME", to.table.label, "Default: label, category or the like");
-  app.add_flag("--no-header", to.table.no_header,
-               "The first line is a row; columns go by number, from 1");
-  option("--encoding", "NAME", to.table.encoding,
-         "Of both files, such as windows-1252. Default: Unicode")
-      ->check([](const std::string& name) {
-        return is_encoding(name) ? "" : '"' + name + "\" is not an encoding such as windows-1252";
-      });
+  add_data_flags(app, to.table);
 
   app.option_defaults()->group("Training");
-  count("--epochs", to.epochs, 1, "Passes over the data. Default: 3, or what --max-steps takes");
+  count("--epochs", to.epochs, 1, "Passes over the data. Default: 3, and 1 for causal-lm");
   count("--max-steps", to.max_steps, 1, "Stop after N steps, if the epochs have not run out");
-  count("--batch-size", to.batch_size, 1, "Examples in a step, over all processes");
-  count("--max-length", to.max_length, 3, "Tokens kept of each text, within the model's limit");
+  count("--batch-size", to.batch_size, 1,
+        "Examples in a step, over all processes. Default: 32; tokens 16; causal-lm 8")
+      ->default_str("");
+  count("--micro-batch-size", to.micro_batch_size, 1,
+        "Run at most N examples at once, and add up their gradients");
+  count("--max-length", to.max_length, 3, "Tokens in a row, within the model's limit");
   option("--learning-rate", "X", to.learning_rate,
-         "The encoder's peak rate. Default: 2e-4 at width 384, 5e-5 at width 768")
+         "The peak rate. Default: by task and width, such as 5e-5 for classify at 768")
       ->check(between(1e-12, 1.0));
   option("--head-learning-rate", "X", to.head_learning_rate,
-         "The output layer's peak rate. Default: 25 times the encoder's, at most 0.01")
+         "A new output layer's peak rate. Default: 25 times that, at most 0.01")
       ->check(between(1e-12, 1.0));
   option("--validation-share", "X", to.validation_share,
-         "Of --train, held out for calibration. Default: 0.1, at most 500 examples")
-      ->check(between(0.0, 0.5));
+         "Of --train, held out for validation. Default: 0.1, at most 500 examples")
+      ->check(between(0.0, 0.5))
+      ->excludes(validation);
   option("--seed", "N", to.seed, "Decides the split, the order of the data and dropout")
       ->transform(between<uint64_t>(0, UINT64_MAX));
-  app.add_flag("--from-scratch", to.from_scratch, "Start from random weights, with none frozen");
+  auto* from_scratch = app.add_flag("--from-scratch", to.from_scratch,
+                                    "Start from random weights, with none frozen");
+
+  app.option_defaults()->group("LoRA");
+  auto* lora = option("--lora", "RANK", to.lora, "Train an adapter of this rank, such as 8")
+                   ->transform(between<int64_t>(1, 4096))
+                   ->excludes(from_scratch);
+  option("--lora-alpha", "X", to.lora_alpha, "The update is scaled by X / RANK")
+      ->check(between(1e-6, 1e6))
+      ->needs(lora);
+  option("--lora-targets", "SELECTOR", to.lora_targets, "Default: every linear layer of the layers")
+      ->needs(lora);
 
   app.option_defaults()->group("Freezing");
-  option("--schedule", "FILE|none", to.schedule,
-         "A freezing schedule in JSON. Default: thaw layer by layer from the top");
+  option("--schedule", "FILE|auto|none", to.schedule,
+         "A freezing schedule in JSON, or auto to thaw lower layers only if the loss needs them. "
+         "Default: thaw layer by layer from the top");
   option("--freeze", "SELECTOR", to.freeze, "Parts that never train, such as \"embeddings\"");
   count("--cache-mb", to.cache_mb, 0, "Memory for the outputs of frozen layers; 0 keeps none");
 
   app.option_defaults()->group("Stopping and resuming");
+  app.add_option_function<std::string>(
+         "--keep", [&](const std::string& which) { to.keeps_best = which == "best"; },
+         "The epoch to save. Default: best with --validation or --patience, else last")
+      ->type_name("WHICH")
+      ->check(CLI::IsMember({"best", "last"}));
+  count("--patience", to.patience, 1, "Stop after N epochs in a row that validate no better");
   count("--checkpoint-every", to.checkpoint_every, 0,
         "Save every N steps; 0 only at the end or on Ctrl-C. Default: each minute");
   auto* resume = app.add_flag("--resume", to.resume, "Continue the run in DIR, if there is one");
@@ -93,20 +94,23 @@ void describe(CLI::App& app, Arguments& to) {
 
 Arguments parse_arguments(int argc, char** argv) {
   Arguments arguments;
-  CLI::App app("Fine-tunes a pretrained encoder into a text classifier.", "thaw-finetune");
+  CLI::App app("Fine-tunes a pretrained model on your texts.", "thaw-finetune");
   describe(app, arguments);
-  // CLI11 would let a switch come twice, and speak of counts for the others.
-  for (auto* flag : app.get_options()) flag->take_last();
-  app.allow_extras();  // Refused below, without the program's name that CLI11 would put first.
-  try {
-    app.parse(argc, argv);
-    if (app.remaining_size() > 0) throw CLI::ExtrasError(app.remaining());
-    for (const auto* flag : app.get_options()) {
-      if (flag->count() > 1) throw CLI::ValidationError(flag->get_name() + " is given twice");
+  parse_flags(app, argc, argv);
+
+  const TaskDefaults& defaults = defaults_of(arguments.table.task);
+  if (app.count("--batch-size") == 0) arguments.batch_size = defaults.batch_size;
+  if (app.count("--keep") == 0) {
+    arguments.keeps_best = !arguments.validation.empty() || arguments.patience;
+  }
+  if (arguments.head_learning_rate && !defaults.has_new_head) {
+    throw Usage(2, "--head-learning-rate: a language model has no new head");
+  }
+  // An unset variable in a script must not pass for a flag that was left out.
+  for (const char* flag : {"--test", "--validation"}) {
+    if (app.count(flag) > 0 && app[flag]->results().back().empty()) {
+      throw Usage(2, std::string(flag) + ": the file's name is empty");
     }
-  } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) throw Usage(0, app.help());
-    throw Usage(2, std::string(error.what()) + "\nRun with --help for more information.");
   }
   return arguments;
 }

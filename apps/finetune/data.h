@@ -3,44 +3,49 @@
 
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
-#include <thaw/text/tokenizer.h>
-
 #include "arguments.h"
-#include "model/model.h"
+#include "tasks/task.h"
 
 namespace finetune {
 
-struct Batch {
-  Tokens tokens;
-  at::Tensor labels;
-};
-
-/// A sixth of the memory of an Encoding.
-using TokenIds = std::vector<int32_t>;
+/// Indices of a Dataset's samples.
+using Rows = std::vector<size_t>;
 
 struct Dataset {
-  std::shared_ptr<const thaw::text::Tokenizer> tokenizer;
-  std::vector<TokenIds> texts;
-  std::vector<int64_t> labels;
+  std::shared_ptr<const Task> task;
+  int64_t pad_id = 0;
+  std::vector<Sample> samples;
 
-  size_t size() const { return texts.size(); }
-  /// On thaw::current_device().
+  size_t size() const { return samples.size(); }
+  /// Fewer than the samples, where long ones are in several parts.
+  int64_t examples() const;
+
+  /// What the loss of these rows is a mean over.
+  int64_t weight(std::span<const size_t> rows) const;
   Batch batch(std::span<const size_t> rows) const;
   /// The rows of each batch of a pass that only measures, with texts of like length together. Of
-  /// more than `limit` examples it takes a fixed random sample.
-  std::vector<std::vector<size_t>> pass(size_t batch_size, size_t limit = SIZE_MAX) const;
+  /// more than `limit` samples it takes a fixed random choice.
+  std::vector<Rows> pass(size_t batch_size, size_t limit = SIZE_MAX) const;
 };
+
+/// In order. Only the last part may have fewer than `size`.
+std::vector<Rows> in_parts(const Rows& rows, size_t size);
 
 struct Data {
-  std::vector<std::string> label_names;
+  Purpose purpose;
+  std::shared_ptr<const thaw::text::Tokenizer> tokenizer;
   Dataset train;
-  Dataset validation;  ///< Held out of the training file. It may be empty.
-  Dataset test;
+  /// These two may be empty.
+  Dataset validation, test;
+
+  const Task& task() const { return *train.task; }
 };
 
-Data load_data(const Arguments& arguments, int64_t max_length);
+/// The model that the run starts from.
+Base base_of(const Arguments& arguments);
+
+Data load_data(const Arguments& arguments, const Anatomy& anatomy);
 
 }  // namespace finetune

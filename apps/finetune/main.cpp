@@ -1,10 +1,7 @@
-// thaw-finetune: trains a text classifier from a pretrained encoder, thawing it from the top down.
-// It runs alone or under mpiexec. docs/finetune.md is its manual.
-#include <chrono>
-#include <cmath>
+// thaw-finetune: trains a pretrained model for one of five tasks. It runs alone or under mpiexec.
+// docs/finetune.md is its manual.
 #include <iostream>
 
-#include <torch/nn/utils/clip_grad.h>
 #include <torch/utils.h>
 
 #include <thaw/core/autocast.h>
@@ -13,14 +10,20 @@
 #include <thaw/ops/linear.h>
 #include <thaw/parallel/data_parallel.h>
 #include <thaw/random/state.h>
+#include <thaw/train/clip.h>
 
+#include "adapter.h"
+#include "auto_schedule.h"
+#include "best_epoch.h"
 #include "curves.h"
 #include "evaluation.h"
+#include "export.h"
 #include "format.h"
 #include "interrupt.h"
+#include "measure.h"
+#include "meter.h"
 #include "progress.h"
 #include "resume.h"
-#include "run_folder.h"
 #include "saver.h"
 
 using namespace finetune;
@@ -34,11 +37,27 @@ c10::Device device_flag(const std::string& name) try {
   throw Usage(2, "--device: \"" + name + "\" is not a device such as cpu, cuda or cuda:1");
 }
 
-/// As a file, in which each tensor has a line of the header.
-uintmax_t weight_bytes(const Model& model) {
-  uintmax_t bytes = 0;
-  for (const auto& parameter : model.parameters()) bytes += parameter.nbytes() + 160;
-  return bytes;
+/// Adds the gradient of the mean loss of `rows` to the model's, and returns that loss.
+at::Tensor backpropagate(const Model& model, const Dataset& examples, const Rows& rows,
+                         thaw::FrozenCache* cache, const Arguments& arguments) {
+  const auto whole = static_cast<double>(examples.weight(rows));
+  at::Tensor sum;
+  for (const Rows& part : in_parts(rows, arguments.rows_at_once())) {
+    const Batch batch = examples.batch(part);
+    if (batch.weight == 0) continue;
+    at::Tensor loss;
+    {
+      const thaw::AutocastScope autocast(batch.targets.device().type(),
+                                         arguments.bf16 ? at::kBFloat16 : at::kFloat);
+      const auto forward = [&] { return model.loss(batch.tokens, batch.targets); };
+      loss = cache ? cache->run({part, batch.tokens.mask}, forward) : forward();
+    }
+    if (part.size() < rows.size()) loss = loss * (static_cast<double>(batch.weight) / whole);
+    // A schedule may freeze everything for a while.
+    if (loss.requires_grad()) loss.backward();
+    sum = sum.defined() ? sum + loss.detach() : loss.detach();
+  }
+  return sum;
 }
 
 int run(const Arguments& arguments, const thaw::Ranks& ranks) {
@@ -49,19 +68,30 @@ int run(const Arguments& arguments, const thaw::Ranks& ranks) {
   const thaw::ops::ExactRowsScope exact_rows;
 
   // The data and the model.
-  const Anatomy anatomy = describe_model(arguments);
-  const Data data = load_data(arguments, anatomy.max_length);
+  const Anatomy anatomy =
+      describe_model(base_of(arguments), arguments.table.task, arguments.max_length,
+                     arguments.out.parent_path() / "exported-model");
+  const Data data = load_data(arguments, anatomy);
   const auto batch_size = static_cast<size_t>(arguments.batch_size);
   thaw::ShuffleSampler sampler(data.train.size(),
                                {.seed = thaw::derive_seed(arguments.seed, "order")});
-  const auto model = load_model(arguments, data.label_names);
+  const auto model = load_model(base_of(arguments), data.purpose);
   torch::nn::Module& module = model->module();
-  if (model->has_trained_head()) say("keeping the model's head, which has the same labels");
+  if (model->has_trained_head() && !data.purpose.labels.empty()) {
+    say("keeping the model's head, which has the same labels");
+  }
+  auto lora = add_adapter(arguments, anatomy, *model);
+  const std::vector<at::Tensor> parameters = model->parameters();
+  std::optional<BestEpoch> best;
+  if (arguments.keeps_best) best.emplace(*model);
 
   // What trains when, and how fast.
   const Recipe recipe(arguments, anatomy, sampler.steps_per_epoch(batch_size));
   module.train();
-  thaw::Freezer freezer(module, recipe.freezing);
+  const std::unique_ptr<thaw::Freezer> schedule =
+      recipe.is_automatic ? make_auto_freezer(*model, recipe, data, ranks) : recipe.freezer(*model);
+  thaw::Freezer& freezer = *schedule;
+  auto* const automatic = dynamic_cast<thaw::AutoFreezer*>(schedule.get());
   recipe.check_thaws(*model, freezer, data.validation.size() > 0);
   thaw::AdamW optimizer = recipe.optimizer(*model);
   thaw::LrScheduler rates(optimizer, recipe.rates, freezer);
@@ -77,19 +107,19 @@ int run(const Arguments& arguments, const thaw::Ranks& ranks) {
     say("this run has already finished: see " + (arguments.out / out_name::metrics).string());
     return 0;
   }
-  const thaw::Checkpointer checkpoints(checkpoints_in(arguments.out), module,
-                                       {.optimizer = &optimizer,
-                                        .freezer = &freezer,
-                                        .keep = 2,
-                                        .settings = settings,
-                                        .ranks = &ranks});
+  thaw::CheckpointOptions saved{.optimizer = &optimizer,
+                                .freezer = &freezer,
+                                .keep = 2,
+                                .settings = settings,
+                                .ranks = &ranks};
+  if (best) saved.state.emplace("best", &*best);
+  const thaw::Checkpointer checkpoints(checkpoints_in(arguments.out), module, saved);
   Saver saver(checkpoints, ranks, arguments.checkpoint_every);
   History history = saver.resume();
-  // Beside its weights, a checkpoint has the generators' states and each step's loss.
-  if (out && history.steps() < recipe.steps) {
-    out->reserve(weight_bytes(*model), int64_t{20'000} * (1 + ranks.size()) +
-                                           4 * std::min<int64_t>(recipe.steps, 1 << 24));
-  }
+  const auto is_done = [&] {
+    return history.steps() == recipe.steps || has_stalled(history, arguments.patience);
+  };
+  if (out && !is_done()) reserve_room(*out, *model, best.has_value(), recipe.steps, ranks.size());
   std::optional<Curves> curves;
   if (out) curves.emplace(arguments.out / out_name::curves, recipe, history);
   ranks.all_gather("");  // Where the others learn that rank 0 has refused.
@@ -97,55 +127,43 @@ int run(const Arguments& arguments, const thaw::Ranks& ranks) {
   if (cache) say("keeping the outputs of the frozen layers for later epochs");
 
   catch_interrupts();
-  Progress progress(recipe.steps);
+  Meter meter(history, recipe, arguments.checkpoint_every, ranks);
+  ThawWatch thaws(automatic);
   const auto validate_now = [&] {
+    auto& validations = history.validations;
     if (data.validation.size() == 0) return;
-    history.validations.push_back(
-        validate(*model, data.validation, history.steps(), batch_size, ranks));
-    freezer.report(history.validations.back().loss);
+    if (!validations.empty() && validations.back().step == history.steps()) return;
+    validations.push_back(
+        validate(*model, data.validation, history.steps(), arguments.rows_at_once(), ranks));
+    freezer.report(validations.back().loss);
+    if (best) best->consider(history);
   };
-  for (int64_t step = history.steps(); step < recipe.steps; ++step) {
-    if (ranks.max(interrupt_signal())) break;
-    const auto start = std::chrono::steady_clock::now();
+  for (int64_t step = history.steps(); !is_done() && !ranks.max(interrupt_signal()); ++step) {
+    meter.begin_step();
     freezer.apply(step);
     rates.apply(step);
+    if (thaws.has_thawed()) cache = recipe.cache(*model, freezer, arguments.cache_mb);
 
     optimizer.zero_grad();
-    const auto rows = ranks.share(sampler.batch(step, batch_size));
-    at::Tensor loss;
-    if (!rows.empty()) {
-      const Batch batch = data.train.batch(rows);
-      const thaw::AutocastScope autocast(batch.labels.device().type(),
-                                         arguments.bf16 ? at::kBFloat16 : at::kFloat);
-      const auto forward = [&] { return model->loss(batch.tokens, batch.labels); };
-      loss = cache ? cache->run({rows, batch.tokens.mask}, forward) : forward();
-    }
-    // A schedule may freeze everything for a while.
-    if (loss.defined() && loss.requires_grad()) loss.backward();
-    const auto weight = static_cast<double>(rows.size());
-    parallel.average_gradients(weight);
-    const double norm =
-        torch::nn::utils::clip_grad_norm_(model->parameters(), recipe.max_gradient_norm);
-    if (!std::isfinite(norm)) {
-      throw std::runtime_error("training diverged at step " + std::to_string(step) +
-                               "; try a lower --learning-rate");
-    }
+    const Rows rows = ranks.share(sampler.batch(step, batch_size));
+    const at::Tensor loss =
+        backpropagate(*model, data.train, rows, cache ? &*cache : nullptr, arguments);
+    const int64_t weight = data.train.weight(rows);
+    parallel.average_gradients(static_cast<double>(weight));
+    const at::Tensor norm = thaw::clip_gradient_norm(parameters, recipe.max_gradient_norm);
     optimizer.step();
+    if (automatic) automatic->observe(loss, static_cast<double>(weight));
 
-    const double own_loss = loss.defined() ? loss.item<double>() : 0;
-    history.losses.push_back(static_cast<float>(ranks.mean(own_loss, weight)));
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    history.train_seconds += elapsed.count();
-    const int64_t done = step + 1;
-    progress.update(done, history.losses.back(), elapsed.count());
-
-    if (done == recipe.steps) break;
-    if (done % recipe.steps_per_epoch == 0) validate_now();
+    // The rest needs the losses, which are read once in several steps.
+    if (!meter.end_step(loss, weight, norm) || is_done()) continue;
+    if (history.steps() % recipe.steps_per_epoch == 0) validate_now();
     if (curves) curves->follow(history);
-    saver.save_if_due(history);
+    if (!is_done()) saver.save_if_due(history);
   }
+  meter.read();
   if (out) out->release_for_checkpoint();
-  if (history.steps() < recipe.steps) return saver.stop(history);
+  if (!is_done()) return saver.stop(history);
+  if (history.steps() < recipe.steps) say("stopping early: the validation has ceased to improve");
 
   // Only the weights matter from here on, in memory and in the last checkpoint.
   optimizer.zero_grad();
@@ -155,20 +173,14 @@ int run(const Arguments& arguments, const thaw::Ranks& ranks) {
   }
   cache.reset();
   return saver.finish(history, [&] {
-    if (history.validations.empty() || history.validations.back().step < recipe.steps)
-      validate_now();
+    validate_now();
+    if (best) best->restore();
     if (!out) return true;
     const auto results = evaluate(*model, anatomy, freezer, history, data, arguments);
     if (!results) return false;
     curves->finish(*results);
-    const auto write_model = [&](const std::filesystem::path& folder) {
-      model->save(folder, results->temperature);
-      data.train.tokenizer->save(folder);
-    };
-    out->publish({write_model, report_html(*results), metrics_json(*results)});
-    say("test accuracy " + percent(results->test_accuracy, 2) + " after " +
-        counted(history.steps(), "step") + " in " + duration(history.train_seconds));
-    say("wrote model/, metrics.json and report.html to " + arguments.out.string());
+    out->publish(export_of(*results, *model, lora, anatomy, data, arguments));
+    announce(*results, arguments);
     return true;
   });
 }

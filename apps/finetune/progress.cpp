@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <numeric>
 
 #include <indicators/progress_bar.hpp>
 #include <unistd.h>
@@ -43,10 +44,9 @@ void say(std::string_view line) {
 
 void keep_quiet() { std::cout.setstate(std::ios::badbit); }
 
-void Progress::update(int64_t steps_done, double loss, double seconds) {
+void Progress::update(int64_t steps_done, std::span<const float> losses, double seconds) {
   using namespace std::chrono_literals;
   const double weight = 1.0 / static_cast<double>(std::min<int64_t>(++updates_, 20));
-  loss_ += weight * (loss - loss_);
   step_seconds_ += weight * (seconds - step_seconds_);
 
   const auto now = std::chrono::steady_clock::now();
@@ -54,8 +54,11 @@ void Progress::update(int64_t steps_done, double loss, double seconds) {
   if (updates_ > 1 && !finished && now - last_shown_ < (terminal ? 100ms : 10s)) return;
   last_shown_ = now;
 
+  const auto recent = losses.last(std::min<size_t>(losses.size(), 20));
+  const double loss =
+      std::accumulate(recent.begin(), recent.end(), 0.0) / static_cast<double>(recent.size());
   auto status = "step " + std::to_string(steps_done) + "/" + std::to_string(total_steps_) +
-                ", loss " + fixed(loss_, 3);
+                ", loss " + fixed(loss, 3);
   if (!finished) {
     status +=
         ", " + duration(step_seconds_ * static_cast<double>(total_steps_ - steps_done)) + " left";

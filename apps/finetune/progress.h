@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace finetune {
@@ -19,14 +20,14 @@ class Progress {
  public:
   explicit Progress(int64_t total_steps) : total_steps_(total_steps) {}
 
-  /// Shows that `steps_done` steps are behind, the last of which had `loss` and took `seconds`.
-  void update(int64_t steps_done, double loss, double seconds);
+  /// Shows that `steps_done` steps are behind, the last of which took `seconds`. `losses` are those
+  /// that are known of them, from the first on.
+  void update(int64_t steps_done, std::span<const float> losses, double seconds);
 
  private:
   int64_t total_steps_;
   int64_t updates_ = 0;
-  // Averages over recent steps: a step gets slower as layers thaw.
-  double loss_ = 0;
+  // An average over recent steps: they get slower as layers thaw.
   double step_seconds_ = 0;
   std::chrono::steady_clock::time_point last_shown_;
 };

@@ -45,13 +45,6 @@ void check_same_settings(const thaw::Ranks& ranks, const Arguments& arguments, S
   }
 }
 
-std::string cause_of(const std::exception& error) {
-  if (const auto* own = dynamic_cast<const thaw::Error*>(&error)) return std::string(own->cause());
-  if (dynamic_cast<const std::bad_alloc*>(&error)) return "there is not enough memory.";
-  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  return torch_error ? torch_error->what_without_backtrace() : error.what();
-}
-
 void report_failure(const thaw::Ranks& ranks, const std::string& cause) {
   if (const auto first = ranks.give_up(cause)) {
     std::cerr << "thaw-finetune: " + thaw::detail::printable(*first, "\n") + "\n";

@@ -10,6 +10,7 @@
 #include <thaw/train/ranks.h>
 
 #include "arguments.h"
+#include "failure.h"
 #include "run_record.h"
 
 namespace finetune {
@@ -21,9 +22,6 @@ std::unique_ptr<thaw::Ranks> join_ranks();
 c10::Device own_device(const thaw::Ranks& ranks, c10::Device device);
 
 void check_same_settings(const thaw::Ranks& ranks, const Arguments& arguments, Settings settings);
-
-/// What an error has to say to the user.
-std::string cause_of(const std::exception& error);
 
 /// Prints the error that ends this process, once however many have met it.
 void report_failure(const thaw::Ranks& ranks, const std::string& cause);

@@ -8,21 +8,36 @@
 
 #include <thaw/core/tree.h>
 
+#include "adapter.h"
 #include "format.h"
 #include "progress.h"
+#include "tasks/defaults.h"
 
 namespace finetune {
 
 namespace {
 
 int64_t count_steps(const Arguments& arguments, int64_t steps_per_epoch) {
-  if (!arguments.epochs) return arguments.max_steps.value_or(3 * steps_per_epoch);
+  const int64_t usual = defaults_of(arguments.table.task).epochs * steps_per_epoch;
+  if (!arguments.epochs) return arguments.max_steps.value_or(usual);
   return std::min(*arguments.epochs * steps_per_epoch, arguments.max_steps.value_or(thaw::never));
 }
 
 // Narrow models take higher rates: 2e-4 suits MiniLM (width 384), and 5e-5 BERT base (768).
-double default_learning_rate(int64_t width) {
-  return std::min(2e-3, 2e-4 * std::pow(384 / static_cast<double>(width), 2));
+double full_learning_rate(const Arguments& arguments, int64_t width) {
+  const TaskDefaults& defaults = defaults_of(arguments.table.task);
+  return std::min(2e-3, defaults.learning_rate *
+                            std::pow(384 / static_cast<double>(width), defaults.width_power));
+}
+
+// An adapter starts at zero and has few values to move, so it takes far larger steps.
+double default_learning_rate(const Arguments& arguments, int64_t width) {
+  const double full = full_learning_rate(arguments, width);
+  return arguments.lora ? std::min(2e-3, 10 * full) : full;
+}
+
+bool thaws_from_top(const Arguments& arguments) {
+  return defaults_of(arguments.table.task).has_new_head && !arguments.from_scratch;
 }
 
 thaw::FreezeSchedule top_down(const Anatomy& anatomy, int64_t steps_between_thaws) {
@@ -41,7 +56,11 @@ thaw::FreezeSchedule freeze_schedule(const Arguments& arguments, const Anatomy& 
                                      int64_t steps_between_thaws) {
   thaw::FreezeSchedule schedule;
   if (arguments.schedule.empty()) {
-    if (!arguments.from_scratch) schedule = top_down(anatomy, steps_between_thaws);
+    if (thaws_from_top(arguments)) schedule = top_down(anatomy, steps_between_thaws);
+  } else if (arguments.schedule == "auto") {
+    for (const auto& name : anatomy.new_in_layers) {
+      schedule = schedule + thaw::FreezeSchedule::unfreeze_at({{name, 0}});
+    }
   } else if (arguments.schedule != "none") {
     schedule = thaw::FreezeSchedule::read(arguments.schedule);
   }
@@ -56,6 +75,7 @@ thaw::FreezeSchedule freeze_schedule(const Arguments& arguments, const Anatomy& 
 }
 
 int64_t first_training_step(const thaw::Freezer& freezer, const at::Tensor& parameter) {
+  if (!can_train(parameter)) return thaw::never;
   for (const auto& group : freezer.groups()) {
     if (std::ranges::any_of(group.parameters,
                             [&](const auto& p) { return p.is_same(parameter); })) {
@@ -71,13 +91,26 @@ Recipe::Recipe(const Arguments& arguments, const Anatomy& anatomy, int64_t steps
     : anatomy(anatomy),
       steps_per_epoch(steps_per_epoch),
       steps(count_steps(arguments, steps_per_epoch)),
-      learning_rate(arguments.learning_rate.value_or(default_learning_rate(anatomy.width))),
-      head_learning_rate(arguments.head_learning_rate.value_or(std::min(25 * learning_rate, 0.01))),
-      layer_decay(arguments.from_scratch ? 1.0 : 0.9) {
+      learning_rate(
+          arguments.learning_rate.value_or(default_learning_rate(arguments, anatomy.width))),
+      layer_decay(thaws_from_top(arguments) ? 0.9 : 1.0) {
+  // What trains whole beside an adapter keeps the rates that it has without one.
+  whole_learning_rate =
+      arguments.lora ? full_learning_rate(arguments, anatomy.width) : learning_rate;
+  if (defaults_of(arguments.table.task).has_new_head) {
+    head_learning_rate =
+        arguments.head_learning_rate.value_or(std::min(25 * whole_learning_rate, 0.01));
+  }
   // The new head learns alone at first, and everything has thawed after a quarter of the run.
   const int64_t between_thaws = std::max<int64_t>(1, steps / 4 / (anatomy.depth + 1));
   freezing = freeze_schedule(arguments, anatomy, between_thaws);
   rates = {.warmup_steps = steps / 30, .total_steps = steps, .thaw_warmup_steps = between_thaws};
+  is_automatic = arguments.schedule == "auto";
+  if (is_automatic) rates.thaw_warmup_steps = rates.warmup_steps;
+}
+
+std::unique_ptr<thaw::Freezer> Recipe::freezer(const Model& model) const {
+  return std::make_unique<thaw::Freezer>(model.module(), freezing);
 }
 
 void Recipe::check_thaws(const Model& model, const thaw::Freezer& freezer, bool validates) const {
@@ -86,7 +119,7 @@ void Recipe::check_thaws(const Model& model, const thaw::Freezer& freezer, bool 
     int64_t earliest = group.windows.empty() ? thaw::never : group.windows.front().begin;
     // The first validation only sets the loss to beat, and each phase takes at least one more.
     if (group.phase > 0 && validates) earliest = (group.phase + 1) * steps_per_epoch;
-    if (earliest < steps || group.parameters.empty()) continue;
+    if (earliest < steps || std::ranges::none_of(group.parameters, can_train)) continue;
 
     if (!model.has_trained_head() &&
         std::ranges::any_of(group.parameters, [&](const auto& p) { return p.is_same(head); })) {
@@ -105,9 +138,12 @@ void Recipe::check_thaws(const Model& model, const thaw::Freezer& freezer, bool 
 }
 
 thaw::AdamW Recipe::optimizer(const Model& model) const {
-  thaw::ParameterGroupOptions options{.rules = {{.select = anatomy.head, .lr = head_learning_rate}},
-                                      .layers = anatomy.layers,
-                                      .layer_decay = layer_decay};
+  thaw::ParameterGroupOptions options{.layers = anatomy.layers, .layer_decay = layer_decay};
+  if (whole_learning_rate != learning_rate) {
+    for (const auto& name : model.new_modules())
+      options.rules.push_back({name, whole_learning_rate});
+  }
+  if (head_learning_rate) options.rules.push_back({anatomy.head, head_learning_rate});
   const double lowest_rate = learning_rate * std::pow(layer_decay, anatomy.depth + 1);
   for (const auto& part : anatomy.beside_embeddings) options.rules.push_back({part, lowest_rate});
   for (const auto& name : anatomy.new_in_layers) options.rules.push_back({name, learning_rate});

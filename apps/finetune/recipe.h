@@ -16,6 +16,8 @@ namespace finetune {
 struct Recipe {
   Recipe(const Arguments& arguments, const Anatomy& anatomy, int64_t steps_per_epoch);
 
+  std::unique_ptr<thaw::Freezer> freezer(const Model& model) const;
+
   /// Refuses a schedule under which a new head cannot train, and warns of thaws that cannot happen.
   void check_thaws(const Model& model, const thaw::Freezer& freezer, bool validates) const;
 
@@ -29,9 +31,14 @@ struct Recipe {
   int64_t steps_per_epoch;
   int64_t steps;
   double learning_rate;
-  double head_learning_rate;
+  /// Of the model's new modules. Only beside an adapter is it another.
+  double whole_learning_rate = 0;
+  /// None for a language model, whose head is pretrained and may be its embeddings.
+  std::optional<double> head_learning_rate;
   double layer_decay;
   double max_gradient_norm = 1.0;
+  /// --schedule auto. `freezing` is then only what the evidence has no say in.
+  bool is_automatic = false;
   thaw::FreezeSchedule freezing;
   thaw::LrSchedule rates;
 };

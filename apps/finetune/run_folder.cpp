@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
 #include <fstream>
 
 #include <c10/util/ScopeExit.h>
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <thaw/train/checkpoint.h>
@@ -18,6 +16,7 @@
 #include "core/json.h"
 #include "core/messages.h"
 #include "progress.h"
+#include "replace_folder.h"
 
 namespace finetune {
 
@@ -28,7 +27,6 @@ namespace {
 
 constexpr auto caller = "finetune";
 constexpr auto writer = "thaw-finetune";
-constexpr auto fresh_model = ".export";
 constexpr auto move_advice = "Move it, or choose another --out.";
 
 [[noreturn]] void refuse(const fs::path& path, const std::string& cause) {
@@ -54,64 +52,6 @@ void check_can_be_folder(const fs::path& path) {
   if (access(path.c_str(), W_OK | X_OK) != 0) refuse(path, std::strerror(errno));
 }
 
-/// In kind, permissions and owner.
-bool are_alike(const fs::path& first, const fs::path& second) {
-  struct stat a{}, b{};
-  return lstat(first.c_str(), &a) == 0 && lstat(second.c_str(), &b) == 0 &&
-         a.st_mode == b.st_mode && a.st_uid == b.st_uid && a.st_gid == b.st_gid;
-}
-
-/// Swaps the two folders in one step, if the user has not made anything of the old one.
-bool exchange_folders(const fs::path& fresh, const fs::path& model, const Ownership& own) {
-  const auto is_untouched = [&](const std::string& name) {
-    return own.owns(fs::path(out_name::model) / name) &&
-           are_alike(model / name, fresh / "config.json");
-  };
-  return are_alike(fresh, model) && std::ranges::all_of(list_folder(caller, model), is_untouched) &&
-         renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, model.c_str(), RENAME_EXCHANGE) == 0;
-}
-
-/// The folder may be a link to another disk, so the files are copied.
-void replace_files(const fs::path& fresh, const fs::path& model, const Ownership& own) {
-  const auto differs = [&](const char* name) {
-    return is_listed(fresh / name) != is_listed(model / name) ||
-           (is_listed(fresh / name) &&
-            file_checksum(caller, fresh / name) != file_checksum(caller, model / name));
-  };
-  std::vector<fs::path> changed;
-  std::ranges::copy_if(model_files, std::back_inserter(changed), differs);
-  // Without its config the folder does not load, so that is away while several files change.
-  const bool hides_config = changed.size() > 1 && !fs::is_symlink(model / "config.json");
-  if (hides_config && changed.back() != "config.json") changed.emplace_back("config.json");
-
-  std::list<AtomicFile> drafts;
-  for (const auto& name : changed) {
-    if (!is_listed(fresh / name)) continue;
-    AtomicFile& draft = drafts.emplace_back(caller, model / name);
-    read_blocks(caller, fresh / name, [&](std::string_view block) { draft.write(block); });
-    draft.sync();
-  }
-  for (const auto& name : changed) {
-    if (!is_listed(fresh / name) || (hides_config && name == "config.json")) {
-      own.remove(out_name::model / name);
-    }
-  }
-  for (auto& draft : drafts) draft.commit();
-}
-
-/// Puts `fresh` in the place of model/, whatever else that holds. Both are in `out`, whose files
-/// `own` knows. The folder is never a mixture that loads. What is left in `fresh` is of no further
-/// use.
-void replace_model(const fs::path& out, const fs::path& fresh, const Ownership& own) {
-  const fs::path model = out / out_name::model;
-  if (!is_listed(model)) {
-    rename_path(caller, fresh, model);
-  } else if (!exchange_folders(fresh, model, own)) {
-    replace_files(fresh, model, own);
-  }
-  sync_folder(caller, out);
-}
-
 }  // namespace
 
 RunFolder::Room::Room(const fs::path& folder, uintmax_t bytes) {
@@ -121,9 +61,10 @@ RunFolder::Room::Room(const fs::path& folder, uintmax_t bytes) {
   unlink(name.c_str());
   if (const int error = posix_fallocate(descriptor_, 0, static_cast<off_t>(bytes)); error != 0) {
     close(descriptor_);
-    refuse(folder,
-           "there is no room for the results, which need about twice the size of the model: " +
-               std::string(std::strerror(error)));
+    refuse(
+        folder,
+        "there is no room for the results, which need two to four times the size of the model: " +
+            std::string(std::strerror(error)));
   }
 }
 
@@ -133,16 +74,20 @@ RunFolder::RunFolder(const Arguments& arguments, const Settings& settings)
     : path_(arguments.out),
       lock_(caller, path_, FolderLock::Span::run),
       record_(RunRecord::read(path_)) {
-  for (const auto& folder :
-       {path_ / out_name::model, path_ / out_name::curves, checkpoints_in(path_)}) {
-    check_can_be_folder(folder);
+  if (arguments.lora) folders_.push_back(&adapter_folder());
+  std::vector<fs::path> outputs{out_name::metrics, out_name::report, out_name::record,
+                                checkpoints_in({})};
+  for (const auto* folder : folders_) {
+    check_can_be_folder(path_ / folder->name);
+    outputs.emplace_back(folder->name);
   }
+  check_can_be_folder(path_ / out_name::curves);
+  check_can_be_folder(checkpoints_in(path_));
   if (record_.settings.empty()) check_first_use();
-  for (const auto& output :
-       {path_ / out_name::metrics, path_ / out_name::report, path_ / out_name::model,
-        path_ / out_name::record, checkpoints_in(path_)}) {
-    for (const auto& input : {arguments.model, arguments.train, arguments.test}) {
-      if (is_within(input, output))
+  for (const auto& output : outputs) {
+    for (const auto& input :
+         {arguments.model, arguments.train, arguments.validation, arguments.test}) {
+      if (!input.empty() && is_within(input, path_ / output))
         refuse(input, "the run would overwrite this; choose another --out");
     }
   }
@@ -164,7 +109,9 @@ RunFolder::RunFolder(const Arguments& arguments, const Settings& settings)
   }
   own_results();
   clear_leftovers();
-  Ownership(caller, path_, writer).check_replaceable(fresh_model, move_advice);
+  for (const auto* folder : folders_) {
+    Ownership(caller, path_, writer).check_replaceable(folder->draft, move_advice);
+  }
   if (arguments.overwrite) {
     check_own_checkpoints();
     thaw::remove_checkpoints(checkpoints_in(path_));
@@ -181,8 +128,10 @@ bool RunFolder::is_finished() const {
 }
 
 void RunFolder::check_first_use() const {
-  for (const fs::path name : {out_name::metrics, out_name::report, out_name::model,
-                              out_name::record, out_name::curves, "checkpoints"}) {
+  std::vector<fs::path> names{out_name::metrics, out_name::report, out_name::record,
+                              out_name::curves, checkpoints_in({})};
+  for (const auto* folder : folders_) names.emplace_back(folder->name);
+  for (const auto& name : names) {
     if (holds_something(path_ / name))
       Ownership(caller, path_, writer).check_replaceable(name, move_advice);
   }
@@ -201,7 +150,13 @@ void RunFolder::check_own_checkpoints() const {
 
 Ownership RunFolder::own_results() const {
   Ownership own(caller, path_, writer);
-  for (const auto& name : result_files()) {
+  // An adapter of an earlier run is this one's to remove, even if it writes none.
+  auto names = result_files();
+  for (const auto& file : adapter_folder().files()) {
+    const auto name = out_name::adapter / file;
+    if (folders_.back() == &adapter_folder() || record_.files.contains(name)) names.push_back(name);
+  }
+  for (const auto& name : names) {
     const auto recorded = record_.files.find(name);
     if (fs::is_regular_file(writable_target(caller, path_ / name)) &&
         (fs::is_empty(path_ / name) ||
@@ -220,26 +175,30 @@ void RunFolder::clear_leftovers() const {
   Ownership own(caller, path_, writer);
   own.record_temporaries();
   own.remove_all();
-  own.record_temporaries(out_name::model);
-  for (const auto& name : list_folder(caller, path_ / out_name::model)) {
-    own.remove(fs::path(out_name::model) / name);
+  for (const auto* folder : {&model_folder(), &adapter_folder()}) {
+    if (fs::is_directory(path_ / folder->name)) {
+      own.record_temporaries(folder->name);
+      for (const auto& name : list_folder(caller, path_ / folder->name)) {
+        own.remove(fs::path(folder->name) / name);
+      }
+    }
+    if (!fs::is_directory(fs::symlink_status(path_ / folder->draft))) continue;
+    own.record_temporaries(folder->draft);
+    for (const auto& name : folder->files()) own.record_own(folder->draft / name);
+    own.remove_all(folder->draft);
   }
-  if (!fs::is_directory(fs::symlink_status(path_ / fresh_model))) return;
-  own.record_temporaries(fresh_model);
-  for (const char* name : model_files) own.record_own(fs::path(fresh_model) / name);
-  own.remove_all(fresh_model);
 }
 
-void RunFolder::reserve(uintmax_t model_bytes, uintmax_t other_bytes) {
+void RunFolder::reserve(const std::vector<uintmax_t>& checkpoint_bytes,
+                        const std::vector<uintmax_t>& export_bytes) {
   const auto checkpoints = is_listed(checkpoints_in(path_)) ? checkpoints_in(path_) : path_;
-  for (const uintmax_t bytes : {model_bytes, other_bytes})
-    checkpoint_room_.emplace_back(checkpoints, bytes);
-  export_room_.emplace_back(path_, model_bytes);
+  for (const uintmax_t bytes : checkpoint_bytes) checkpoint_room_.emplace_back(checkpoints, bytes);
+  for (const uintmax_t bytes : export_bytes) export_room_.emplace_back(path_, bytes);
 }
 
 void RunFolder::publish(const Export& results) {
   export_room_.clear();
-  check_can_be_folder(path_ / out_name::model);
+  for (const auto* folder : folders_) check_can_be_folder(path_ / folder->name);
   const Ownership own = own_results();
   clear_leftovers();
   const auto clear_up = [&] {
@@ -251,30 +210,38 @@ void RunFolder::publish(const Export& results) {
   };
   auto on_failure = c10::make_scope_exit(clear_up);
 
-  // Closed to others until it is known what the user allows them.
-  const fs::path fresh = path_ / fresh_model;
-  make_folder(caller, fresh);
-  const auto usual = fs::status(fresh).permissions();
-  std::error_code has_no_modes;
-  fs::permissions(fresh, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove,
-                  has_no_modes);
-  results.write_model(fresh);
-  std::list<AtomicFile> drafts;
   RunRecord finished{.settings = record_.settings, .is_finished = true};
+  fs::perms usual{};
+  std::error_code has_no_modes;
+  for (const auto* folder : folders_) {
+    // Closed to others until it is known what the user allows them.
+    const fs::path fresh = path_ / folder->draft;
+    make_folder(caller, fresh);
+    usual = fs::status(fresh).permissions();
+    fs::permissions(fresh, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove,
+                    has_no_modes);
+    (folder == &model_folder() ? results.write_model : results.write_adapter)(fresh);
+    for (const auto& name : list_folder(caller, fresh)) {
+      finished.files[fs::path(folder->name) / name] = {file_checksum(caller, fresh / name)};
+    }
+  }
+  std::list<AtomicFile> drafts;
   for (const auto& [name, text] :
        {std::tie(out_name::report, results.report), std::tie(out_name::metrics, results.metrics)}) {
     drafts.emplace_back(caller, path_ / name).write(text);
     drafts.back().sync();
     finished.files[name] = {checksum(text)};
   }
-  for (const auto& name : list_folder(caller, fresh)) {
-    finished.files[fs::path(out_name::model) / name] = {file_checksum(caller, fresh / name)};
-  }
 
   for (const auto& [name, sums] : finished.files) record_.files[name].insert(*sums.begin());
   record_.write(path_);
-  fs::permissions(fresh, usual, has_no_modes);
-  replace_model(path_, fresh, own);
+  for (const auto* folder : folders_) {
+    fs::permissions(path_ / folder->draft, usual, has_no_modes);
+    replace_folder(path_, *folder, own);
+  }
+  if (!results.write_adapter && own.owns(fs::path(out_name::adapter) / adapter_folder().config)) {
+    own.remove_all(out_name::adapter);
+  }
   for (auto& draft : drafts) draft.commit();
   on_failure.release();
   clear_up();

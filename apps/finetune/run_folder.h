@@ -15,11 +15,14 @@ inline std::filesystem::path checkpoints_in(const std::filesystem::path& out) {
   return out / "checkpoints";
 }
 
+using FolderWriter = std::function<void(const std::filesystem::path& folder)>;
+
 /// What a finished run leaves.
 struct Export {
-  std::function<void(const std::filesystem::path& folder)> write_model;
+  FolderWriter write_model;
   std::string report;
   std::string metrics;
+  FolderWriter write_adapter;  ///< Only with --lora.
 };
 
 class RunFolder {
@@ -31,8 +34,10 @@ class RunFolder {
 
   bool is_finished() const;
 
-  /// Sets aside room on the disk for a last checkpoint and for the export, or refuses the run.
-  void reserve(uintmax_t model_bytes, uintmax_t other_bytes);
+  /// Sets aside room on the disk for the files of a last checkpoint and of the export, or refuses
+  /// the run.
+  void reserve(const std::vector<uintmax_t>& checkpoint_bytes,
+               const std::vector<uintmax_t>& export_bytes);
   void release_for_checkpoint() { checkpoint_room_.clear(); }
 
   /// Nothing of an earlier run is replaced until all of this is on the disk.
@@ -60,6 +65,8 @@ class RunFolder {
   std::filesystem::path path_;
   thaw::detail::FolderLock lock_;
   RunRecord record_;
+  /// Those that this run writes.
+  std::vector<const ResultFolder*> folders_{&model_folder()};
   std::list<Room> checkpoint_room_;
   std::list<Room> export_room_;
 };

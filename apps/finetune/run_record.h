@@ -14,22 +14,34 @@ namespace finetune {
 using Settings = std::map<std::string, std::string>;
 
 /// A line for each setting that differs, with `between` between its two values.
-std::string list_changes(Settings first, const Settings& second, std::string_view between);
+std::string list_changes(Settings first, Settings second, std::string_view between);
 
 namespace out_name {
 inline constexpr auto record = "run.json";
 inline constexpr auto model = "model";
+inline constexpr auto adapter = "adapter";
 inline constexpr auto report = "report.html";
 inline constexpr auto metrics = "metrics.json";
 inline constexpr auto curves = "tensorboard";
 }  // namespace out_name
 
-/// All that an export can hold in model/, for any architecture. The config is last.
-inline constexpr const char* model_files[] = {"model.safetensors",       "tokenizer.json",
-                                              "tokenizer_config.json",   "vocab.txt",
-                                              "sentencepiece.bpe.model", "config.json"};
+/// One of the two folders of weights in --out.
+struct ResultFolder {
+  const char* name;
+  /// Where a new one is written, before it takes that name.
+  const char* draft;
+  /// Without this file it does not load.
+  const char* config;
+  std::vector<const char*> own_files;
 
-/// Those, the report and the metrics, from --out.
+  /// All that it can hold, for any architecture. The config is last.
+  std::vector<std::filesystem::path> files() const;
+};
+
+const ResultFolder& model_folder();
+const ResultFolder& adapter_folder();
+
+/// The files of model/, the report and the metrics, from --out.
 std::vector<std::filesystem::path> result_files();
 
 struct RunRecord {

@@ -1,6 +1,7 @@
 #include "saver.h"
 
 #include <algorithm>
+#include <cmath>
 #include <thread>
 
 #include <ATen/ops/tensor.h>
@@ -12,7 +13,35 @@
 
 namespace finetune {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validation, step, loss, accuracy)
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string write_validations(const std::vector<Validation>& validations) {
+  Json list = Json::array();
+  for (const auto& [step, loss, metrics] : validations) {
+    list.push_back({{"step", step}, {"loss", loss}, {"metrics", metrics}});
+  }
+  return list.dump();
+}
+
+std::vector<Validation> read_validations(const std::string& text) {
+  // JSON writes what is not finite as null.
+  const auto number = [](const Json& value) { return value.is_null() ? NAN : value.get<double>(); };
+  std::vector<Validation> validations;
+  for (const Json& each : Json::parse(text)) {
+    auto& metrics =
+        validations.emplace_back(Validation{each.at("step"), number(each.at("loss"))}).metrics;
+    // The first release measured nothing else.
+    if (each.contains("accuracy")) metrics.emplace_back("accuracy", each["accuracy"]);
+    for (const Json& metric : each.value("metrics", Json::array())) {
+      metrics.emplace_back(metric.at(0), number(metric.at(1)));
+    }
+  }
+  return validations;
+}
+
+}  // namespace
 
 History Saver::resume() {
   const auto saved = checkpoints_.resume();
@@ -22,7 +51,7 @@ History Saver::resume() {
   const auto& losses = saved->tensors.at("losses");
   const auto* first = losses.data_ptr<float>();
   return {.losses = std::vector<float>(first, first + losses.numel()),
-          .validations = nlohmann::json::parse(saved->texts.at("validations")),
+          .validations = read_validations(saved->texts.at("validations")),
           .train_seconds = saved->numbers.at("train_seconds")};
 }
 
@@ -38,7 +67,7 @@ bool Saver::try_save(const History& history) {
   try {
     checkpoints_.save({.step = history.steps(),
                        .numbers = {{"train_seconds", history.train_seconds}},
-                       .texts = {{"validations", nlohmann::json(history.validations).dump()}},
+                       .texts = {{"validations", write_validations(history.validations)}},
                        .tensors = {{"losses", at::tensor(history.losses)}}});
     saved_steps_ = history.steps();
   } catch (const std::exception& error) {

@@ -38,6 +38,7 @@ TINY = {
     "distilbert": ("distilbert", "masked-lm", TEXT | {"hidden_dim": 24}),
     "modernbert": ("modernbert", "tokens", TEXT | TOKENS | {"local_attention": 4}),
     "mpnet": ("mpnet", "classify", TEXT),
+    "decoder": ("gpt2", "classify", SIZES | TOKENS | {"vocab_size": 50, "pad_token_id": 2}),
     "t5": ("t5", "seq2seq", SIZES | {"vocab_size": 50, "d_ff": 24, "decoder_start_token_id": 0}),
     "vit": ("vit", "classify-images", SIZES | {"intermediate_size": 24, "image_size": 32}),
     "resnet": (

@@ -97,18 +97,25 @@ std::string escape_html(std::string_view text) {
   return escaped;
 }
 
-Axis number_axis(double high, double step) {
-  Axis axis{.high = std::isfinite(high) && high > 0 ? high : 1};
-  const double wanted = std::max(axis.high / 6, step);
+Axis range_axis(double low, double high, double step) {
+  Axis axis{.low = low, .high = high};
+  if (!std::isfinite(high - low) || high <= low) {
+    axis.low = std::isfinite(low) ? low : 0;
+    axis.high = axis.low + std::max(1.0, std::abs(axis.low));
+  }
+  const double wanted = std::max((axis.high - axis.low) / 6, step);
   const double power = std::pow(10, std::floor(std::log10(wanted)));
   const double ratio = wanted / power;
   step = power * (ratio <= 1 ? 1 : ratio <= 2 ? 2 : ratio <= 5 ? 5 : 10);
   const int decimals = std::max(0, -static_cast<int>(std::floor(std::log10(step))));
-  for (int i = 0; i * step <= axis.high * (1 + 1e-9); ++i) {
-    axis.ticks.push_back({i * step, fixed(i * step, decimals)});
+  const double first = std::ceil(axis.low / step);
+  for (int i = 0; i <= 6 && (first + i) * step <= axis.high + 1e-9 * step; ++i) {
+    axis.ticks.push_back({(first + i) * step, fixed((first + i) * step, decimals)});
   }
   return axis;
 }
+
+Axis number_axis(double high, double step) { return range_axis(0, high, step); }
 
 Axis percent_axis() {
   auto axis = number_axis(1);

@@ -22,7 +22,9 @@ struct Axis {
   std::string title;
 };
 
-/// From zero to `high`, with ticks at round numbers. `step` is the least distance between two.
+/// With ticks at round numbers. `step` is the least distance between two.
+Axis range_axis(double low, double high, double step = 0);
+/// From zero.
 Axis number_axis(double high, double step = 0);
 /// From zero to one, in per cent.
 Axis percent_axis();
