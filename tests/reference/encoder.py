@@ -1,7 +1,7 @@
 """Writes tests/fixtures/encoder: what transformers computes for the tiny and the real models.
 
 Each case of a file holds its inputs and outputs under its own prefix. Tensors over tokens hold the
-real tokens only. Pass --tiny to leave out the real models.
+real tokens only. Name some of the real models to leave out the others, or pass --tiny for none.
 """
 
 import sys
@@ -17,6 +17,8 @@ REAL_MODELS = [
     "sentence-transformers/all-MiniLM-L6-v2",
     "google-bert/bert-base-uncased",
     "FacebookAI/xlm-roberta-base",
+    "distilbert/distilbert-base-uncased",
+    "FacebookAI/roberta-base",
 ]
 MASK = torch.tensor(
     [
@@ -46,24 +48,26 @@ def run(model, **inputs):
 def tiny_cases(folder):
     model = load(folder)
     config = model.config
+    is_distilled = config.model_type == "distilbert"  # No pooler, and it ignores token types.
     ids = torch.randint(5, config.vocab_size, MASK.shape)
     padded = {
         "input_ids": ids.masked_fill(MASK == 0, config.pad_token_id),
         "attention_mask": MASK,
-        "token_type_ids": torch.randint(config.type_vocab_size, MASK.shape),
+        "token_type_ids": torch.randint(2 if is_distilled else config.type_vocab_size, MASK.shape),
     }
     # A pad id that is not masked is a token, whose rows in the tables still get no gradient.
     padded["input_ids"][0, 3] = config.pad_token_id
 
     output, _, case = run(model, input_ids=ids)
-    yield "plain", case | {"pooler_output": output.pooler_output}
+    yield "plain", case if is_distilled else case | {"pooler_output": output.pooler_output}
 
     output, real, case = run(model, **padded)
     pairs = real[:, None, :, None] & real[:, None, None, :]
     case["hidden_states"] = torch.stack([hidden[real] for hidden in output.hidden_states])
     case["attentions"] = torch.stack([each.masked_select(pairs) for each in output.attentions])
     hidden = case["last_hidden_state"]
-    ((hidden * waves(*hidden.shape)).sum() + output.pooler_output[0].sum()).backward()
+    pooled = 0 if is_distilled else output.pooler_output[0].sum()
+    ((hidden * waves(*hidden.shape)).sum() + pooled).backward()
     for name, parameter in model.named_parameters():
         gradient = parameter.grad.reshape(len(parameter), -1)
         case[f"gradient.{name}"] = gradient @ waves(gradient.shape[1])
@@ -71,6 +75,10 @@ def tiny_cases(folder):
 
     yield "positions", run(model, **padded, position_ids=torch.randint(2, 100, (1, 7)))[2]
     yield "embeds", run(model, inputs_embeds=torch.randn(4, 7, 32), attention_mask=MASK)[2]
+    if is_distilled:
+        yield "relu", run(load(folder, activation="relu"), **padded)[2]
+    if config.model_type in ("distilbert", "roberta"):
+        return  # The rest is the same code for them, and task_models.py has their heads.
     for activation in ["relu", "gelu_new", "gelu_pytorch_tanh"]:
         yield activation, run(load(folder, hidden_act=activation), **padded)[2]
     yield "eps", run(load(folder, layer_norm_eps=0.1), **padded)[2]
@@ -119,8 +127,8 @@ def write(name, cases):
 if __name__ == "__main__":
     OUT.mkdir(exist_ok=True)
     torch.manual_seed(0)
-    for name in ["tiny-bert", "tiny-xlm-roberta"]:
+    for name in ["tiny-bert", "tiny-xlm-roberta", "tiny-distilbert", "tiny-roberta"]:
         write(name, tiny_cases(FIXTURES / "models" / name))
     if "--tiny" not in sys.argv:
-        for name in REAL_MODELS:
+        for name in sys.argv[1:] or REAL_MODELS:
             write(name.split("/")[1], real_cases(name))

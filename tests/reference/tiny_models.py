@@ -1,9 +1,13 @@
-"""Writes tests/fixtures/models: two whole Hugging Face folders with seeded random weights."""
+"""Writes tests/fixtures/models: whole Hugging Face folders with seeded random weights.
+
+Name some of them, such as tiny-bert, to leave the others as they are.
+"""
 
 import contextlib
 import io
 import shutil
 import string
+import sys
 import tempfile
 import unicodedata
 from pathlib import Path
@@ -56,7 +60,7 @@ def randomize(model, seed):
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             noise = torch.randn(parameter.shape, generator=generator)
-            if name.endswith("LayerNorm.weight"):
+            if name.endswith(("LayerNorm.weight", "layer_norm.weight")):
                 parameter.copy_(1 + 0.2 * noise)
             elif name.endswith("bias"):
                 parameter.copy_(0.1 * noise)
@@ -137,6 +141,46 @@ def write_xlm_roberta():
     randomize(transformers.XLMRobertaModel(config), seed=2).save_pretrained(folder)
 
 
+def write_distilbert():
+    folder = fresh("tiny-distilbert")
+    tokens = (MODELS / "tiny-bert/vocab.txt").read_text(encoding="utf-8").splitlines()
+    vocab = {token: index for index, token in enumerate(tokens)}
+    transformers.DistilBertTokenizer(vocab, model_max_length=POSITIONS).save_pretrained(folder)
+    config = transformers.DistilBertConfig(
+        vocab_size=len(vocab),
+        max_position_embeddings=POSITIONS,
+        dim=SHAPE["hidden_size"],
+        n_heads=SHAPE["num_attention_heads"],
+        n_layers=SHAPE["num_hidden_layers"],
+        hidden_dim=SHAPE["intermediate_size"],
+    )
+    randomize(transformers.DistilBertModel(config), seed=3).save_pretrained(folder)
+
+
+def write_roberta():
+    folder = fresh("tiny-roberta")
+    specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    blank = transformers.RobertaTokenizer({token: i for i, token in enumerate(specials)}, [])
+    tokenizer = blank.train_new_from_iterator([CORPUS], vocab_size=320)
+    tokenizer.model_max_length = POSITIONS
+    tokenizer.save_pretrained(folder)
+    config = transformers.RobertaConfig(
+        vocab_size=len(tokenizer),
+        max_position_embeddings=POSITIONS + 2,
+        type_vocab_size=1,
+        layer_norm_eps=1e-5,
+        **SHAPE,
+    )
+    assert tokenizer.pad_token_id == config.pad_token_id
+    randomize(transformers.RobertaModel(config), seed=4).save_pretrained(folder)
+
+
 if __name__ == "__main__":
-    write_bert()
-    write_xlm_roberta()
+    writers = {
+        "tiny-bert": write_bert,
+        "tiny-xlm-roberta": write_xlm_roberta,
+        "tiny-distilbert": write_distilbert,
+        "tiny-roberta": write_roberta,
+    }
+    for name in sys.argv[1:] or writers:
+        writers[name]()

@@ -1,3 +1,5 @@
+#include <catch2/generators/catch_generators_range.hpp>
+
 #include <thaw/formats/safetensors.h>
 #include <thaw/text/encoder.h>
 #include <thaw/weights/load.h>
@@ -8,7 +10,7 @@ using namespace thaw::testing;
 using thaw::text::load_encoder;
 
 TEST_CASE("a saved encoder has the names and the config that transformers wrote") {
-  const std::string model = GENERATE("tiny-bert", "tiny-xlm-roberta");
+  const std::string model = GENERATE(from_range(tiny_models));
   auto encoder = load_encoder(tiny_model(model));
   CHECK_FALSE(encoder->is_training());
   const TempDir folder;
@@ -56,6 +58,49 @@ TEST_CASE("an old masked-language checkpoint loads as an encoder without a poole
   CHECK_FALSE(output.pooler_output.defined());
   CHECK_SAME(output.last_hidden_state,
              load_encoder(tiny_model("tiny-bert"))->forward(padded_input()).last_hidden_state);
+}
+
+TEST_CASE("DistilBERT's config and weights are read, and blamed, by its own names") {
+  const TempDir folder;
+  const auto load_with = [&](const nlohmann::json& changes) {
+    return load_encoder(with_config(folder, "tiny-distilbert", changes));
+  };
+  const auto reference = encoder_case("tiny-distilbert", "relu");
+  const auto input = input_of(reference);
+  auto encoder = load_with({{"activation", "relu"}, {"dropout", 0.3}, {"attention_dropout", 0.4}});
+  CHECK_CLOSE(real_tokens(encoder(input).last_hidden_state, input),
+              reference.at("last_hidden_state"), 1e-5);
+  CHECK(encoder->config().hidden_dropout_prob == 0.3);
+  CHECK(encoder->config().attention_probs_dropout_prob == 0.4);
+  CHECK(load_with({{"model_type", nullptr}})->config().model_type == "distilbert");
+
+  CHECK_FAILS(load_with({{"n_heads", 5}}), "n_heads 5, which does not divide dim 32");
+  CHECK_FAILS(load_with({{"n_layers", 4}}), R"(they lack "transformer.layer.3.attention.q_lin)");
+  CHECK_FAILS(load_with({{"n_layers", 2}}), R"(no place for "transformer.layer.2.)");
+  auto config = encoder->config();
+  config.layer_norm_eps = 1e-5;
+  CHECK_FAILS(thaw::text::Encoder(config), "always 1e-12 in distilbert");
+}
+
+TEST_CASE("a DistilBERT loads from under a head, and keeps a pooler that it was given") {
+  thaw::StateDict weights{{"vocab_transform.weight", torch::ones({32, 32})}};
+  for (const auto& [name, tensor] : thaw::read_state_dict(tiny_model("tiny-distilbert"))) {
+    weights.insert("distilbert." + name, tensor);
+  }
+  const TempDir folder;
+  with_config(folder, "tiny-distilbert", nlohmann::json::object());
+  thaw::write_safetensors(folder / "model.safetensors", weights);
+  CHECK_SAME(
+      load_encoder(folder.path())->forward(padded_input()).last_hidden_state,
+      load_encoder(tiny_model("tiny-distilbert"))->forward(padded_input()).last_hidden_state);
+
+  auto config = thaw::text::load_encoder_config(folder.path());
+  config.add_pooling_layer = true;
+  thaw::text::Encoder pooling(config);
+  pooling->eval();
+  thaw::text::save_encoder(folder / "pooling", pooling);
+  CHECK_SAME(load_encoder(folder / "pooling")->forward(padded_input()).pooler_output,
+             pooling(padded_input()).pooler_output);
 }
 
 TEST_CASE("a config as Google's first BERTs have it, without a type, loads") {

@@ -13,6 +13,9 @@ inline std::filesystem::path tiny_model(const std::string& name) {
   return fixture("models") / name;
 }
 
+inline const std::vector<std::string> tiny_models{"tiny-bert", "tiny-distilbert", "tiny-roberta",
+                                                  "tiny-xlm-roberta"};
+
 /// One case of tests/reference/encoder.py.
 inline StateDict encoder_case(const std::string& model, const std::string& name) {
   return read_state_dict(fixture("encoder") / (model + ".safetensors"), {.key = name});

@@ -1,3 +1,5 @@
+#include <catch2/generators/catch_generators_range.hpp>
+
 #include <thaw/core/autocast.h>
 #include <thaw/ops/linear.h>
 #include <thaw/text/encoder.h>
@@ -37,29 +39,32 @@ void check_against_padded_case(const std::string& model, const thaw::text::Model
     CHECK_FALSE(attention.cpu().masked_select(~pairs).any().item<bool>());
   }
 
-  (wavy_sum(hidden) + output.pooler_output[0].sum().cpu()).backward();
+  REQUIRE(output.pooler_output.defined() == (model != "tiny-distilbert"));
+  const auto pooled = output.pooler_output.defined() ? output.pooler_output[0] : torch::zeros(1);
+  (wavy_sum(hidden) + pooled.sum().cpu()).backward();
   for (const auto& [name, parameter] : thaw::named_parameters(encoder)) {
     CAPTURE(name);
     const auto gradient = parameter.grad().cpu().to(torch::kFloat).view({parameter.size(0), -1});
-    CHECK_CLOSE(gradient.mv(waves(gradient.size(1))), reference.at("gradient." + name), 1e-4);
+    const auto key = "gradient." + thaw::text::transformers_name(encoder, name).value_or("");
+    CHECK_CLOSE(gradient.mv(waves(gradient.size(1))), reference.at(key), 1e-4);
   }
 }
 
 }  // namespace
 
 TEST_CASE("hidden states, attentions and gradients match transformers under any padding") {
-  const std::string model = GENERATE("tiny-bert", "tiny-xlm-roberta");
+  const std::string model = GENERATE(from_range(tiny_models));
   // float64 takes the path of other devices.
   check_against_padded_case(model, {.dtype = GENERATE(torch::kFloat, torch::kDouble)});
 }
 
 TEST_CASE("the encoder matches transformers on a GPU", "[cuda]") {
-  const std::string model = GENERATE("tiny-bert", "tiny-xlm-roberta");
+  const std::string model = GENERATE(from_range(tiny_models));
   check_against_padded_case(model, {.device = cuda_device()});
 }
 
 TEST_CASE("every kind of encoder input matches transformers") {
-  const std::string model = GENERATE("tiny-bert", "tiny-xlm-roberta");
+  const std::string model = GENERATE(from_range(tiny_models));
   const std::string name = GENERATE("plain", "positions", "embeds");
   CAPTURE(model, name);
   const auto reference = encoder_case(model, name);
@@ -67,7 +72,8 @@ TEST_CASE("every kind of encoder input matches transformers") {
   const auto output = load_encoder(tiny_model(model))->forward(input);
   CHECK_CLOSE(real_tokens(output.last_hidden_state, input), reference.at("last_hidden_state"),
               1e-5);
-  if (name == "plain") CHECK_CLOSE(output.pooler_output, reference.at("pooler_output"), 1e-5);
+  if (reference.contains("pooler_output"))
+    CHECK_CLOSE(output.pooler_output, reference.at("pooler_output"), 1e-5);
 }
 
 TEST_CASE("the config's activation and epsilon are obeyed") {
@@ -85,7 +91,8 @@ TEST_CASE("the config's activation and epsilon are obeyed") {
 
 TEST_CASE("pretrained encoders match transformers within 1e-4", "[hub]") {
   const std::string id = GENERATE("sentence-transformers/all-MiniLM-L6-v2",
-                                  "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base");
+                                  "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base",
+                                  "distilbert/distilbert-base-uncased", "FacebookAI/roberta-base");
   auto encoder = load_encoder(hub_model(id, "model.safetensors"));
   const torch::NoGradGuard no_grad;
   for (const std::string name : {"right", "left", "long"}) {

@@ -16,19 +16,20 @@
 #include <thaw/hooks/hookable.h>
 #include <thaw/softmax/head.h>
 #include <thaw/text/encoder.h>
+#include <thaw/text/task_model.h>
 
 namespace thaw::text {
 
 struct SequenceClassifierOptions {
   /// The name of each class, by its index. At least two, all different.
   std::vector<std::string> labels;
-  /// Dropout before the head. Default: the encoder's hidden_dropout_prob.
+  /// Dropout before the head. Default: that of transformers, which is mostly hidden_dropout_prob.
   std::optional<double> dropout;
 };
 
 /// Its children are "embeddings", "encoder", "pooler", "dropout" and "head" for every model type,
 /// so a selector written for an encoder also fits its classifier.
-class THAW_API SequenceClassifierImpl : public torch::nn::Module {
+class THAW_API SequenceClassifierImpl : public TaskModel {
  public:
   /// Shares the modules of `encoder` and takes on its mode, device and dtype. An encoder without a
   /// pooler gets a random one. The head starts at zero.
@@ -37,32 +38,24 @@ class THAW_API SequenceClassifierImpl : public torch::nn::Module {
   /// Probabilities [batch, classes], at the head's temperature.
   at::Tensor forward(const EncoderInput& input);
   /// [batch, classes], not divided by the temperature.
-  at::Tensor logits(const EncoderInput& input);
+  at::Tensor logits(const EncoderInput& input) override;
   /// The head's mean loss. `targets` are class indices [batch] or probabilities [batch, classes].
-  at::Tensor loss(const EncoderInput& input, const at::Tensor& targets);
+  at::Tensor loss(const EncoderInput& input, const at::Tensor& targets) override;
   /// What the head is given: [batch, width].
   at::Tensor features(const EncoderInput& input);
 
-  const std::vector<std::string>& labels() const { return options_.labels; }
   const SequenceClassifierOptions& options() const { return options_; }
-  Encoder encoder() const { return encoder_; }
-
-  void train(bool on = true) override;
-  std::shared_ptr<Module> clone(const std::optional<at::Device>& device = {}) const override;
 
   SoftmaxHead head{nullptr};
 
  private:
-  void clone_(Module& original, const std::optional<at::Device>& device) override;
-
-  Encoder encoder_;
   SequenceClassifierOptions options_;
   std::shared_ptr<Hookable<torch::nn::DropoutImpl>> dropout_;
 };
 THAW_MODULE(SequenceClassifier);
 
 /// Loads a trained classifier, in eval mode and at temperature 1. To start a new one, give
-/// load_encoder's result to SequenceClassifier.
+/// load_encoder's result to SequenceClassifier. Heads for other tasks are load_task_model's.
 THAW_API SequenceClassifier load_classifier(const std::filesystem::path& folder,
                                             const ModelOptions& options = {});
 

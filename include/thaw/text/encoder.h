@@ -1,4 +1,5 @@
-// The BERT and XLM-RoBERTa encoder, with the module and parameter names of transformers.
+// The encoder of BERT, DistilBERT, RoBERTa and XLM-RoBERTa. For all of them its modules and
+// parameters have the names of transformers' BERT.
 //
 // It computes real tokens only. Callers, hooks and probes still see [batch, length, width] at every
 // module, with zeros at the padding. Several threads may run one encoder at once.
@@ -9,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -17,6 +19,7 @@
 
 #include <thaw/core/api.h>
 #include <thaw/core/device.h>
+#include <thaw/core/python_names.h>
 #include <thaw/hooks/hookable.h>
 
 namespace thaw::detail {
@@ -25,9 +28,9 @@ struct EncoderParts;
 
 namespace thaw::text {
 
-/// The fields of config.json. The defaults are those of bert-base-uncased.
+/// The fields of config.json, by BERT's keys. The defaults are those of bert-base-uncased.
 struct EncoderConfig {
-  /// "bert" or "xlm-roberta".
+  /// "bert", "distilbert", "roberta" or "xlm-roberta".
   std::string model_type = "bert";
   /// Rows of the word-embedding table.
   int64_t vocab_size = 30522;
@@ -45,9 +48,9 @@ struct EncoderConfig {
   double hidden_dropout_prob = 0.1;
   /// Dropout on the attention probabilities.
   double attention_probs_dropout_prob = 0.1;
-  /// Rows of the position table. XLM-RoBERTa's first token takes row pad_token_id + 1.
+  /// Rows of the position table. In the RoBERTas the first token takes row pad_token_id + 1.
   int64_t max_position_embeddings = 512;
-  /// Rows of the token-type table.
+  /// Rows of the token-type table. DistilBERT has none.
   int64_t type_vocab_size = 2;
   /// The standard deviation of new weights.
   double initializer_range = 0.02;
@@ -69,7 +72,7 @@ struct EncoderInput {
   at::Tensor input_ids;
   /// [batch, length], zero or false at the padding, which may be anywhere. Default: all ones.
   at::Tensor attention_mask;
-  /// Integers [batch, length] or [1, length]. Default: zeros.
+  /// Integers [batch, length] or [1, length]. Default: zeros. DistilBERT ignores them.
   at::Tensor token_type_ids;
   /// Integers [batch, length] or [1, length]. Default: as transformers counts for the model type.
   at::Tensor position_ids;
@@ -93,12 +96,12 @@ struct EncoderOutput {
 };
 
 /// Its children are "embeddings", "encoder" (which holds "encoder.layer.N") and "pooler".
-class THAW_API EncoderImpl : public torch::nn::Module {
+class THAW_API EncoderImpl : public torch::nn::Module, public detail::PythonNames {
  public:
   /// Random weights from the default generator, on current_device(), in training mode.
   explicit EncoderImpl(const EncoderConfig& config);
-  /// For thaw's loaders.
-  explicit EncoderImpl(std::shared_ptr<detail::EncoderParts> parts);
+  /// For thaw's loaders. The parts keep their own modes.
+  explicit EncoderImpl(std::shared_ptr<detail::EncoderParts> parts, bool training = true);
 
   EncoderOutput forward(const EncoderInput& input);
 
@@ -110,12 +113,13 @@ class THAW_API EncoderImpl : public torch::nn::Module {
   std::shared_ptr<Module> clone(const std::optional<at::Device>& device = {}) const override;
 
  private:
-  friend class SequenceClassifierImpl;
+  friend class TaskModel;
   friend struct detail::EncoderParts;
 
   /// Gives an encoder without a pooler a random one.
   void ensure_pooler();
   void clone_(Module& original, const std::optional<at::Device>& device) override;
+  std::string python_path(std::string_view path) const override;
 
   std::shared_ptr<detail::EncoderParts> parts_;
 };
@@ -130,6 +134,11 @@ struct ModelOptions {
 
 /// The values of model_type that the encoder runs. Other models come through load_exported.
 THAW_API std::vector<std::string> encoder_types();
+
+/// What transformers' AutoModel calls the module or parameter at `path`, if it has the like:
+/// DistilBERT's "encoder.layer.0.attention.self.query" is "transformer.layer.0.attention.q_lin".
+THAW_API std::optional<std::string> transformers_name(const Encoder& encoder,
+                                                      std::string_view path);
 
 /// Reads config.json from a Hugging Face model folder. What the encoder does not implement, such
 /// as another architecture or BERT as a decoder, is refused by name.

@@ -9,9 +9,19 @@
 namespace thaw::detail {
 namespace {
 
-// Calls visit(key, field) for every field that config.json holds.
+// The key of config.json for a field. Empty if the architecture has no such setting.
+std::string key_of(const Architecture& architecture, std::string_view field) {
+  const auto found = std::ranges::find(architecture.config_keys, field, &OwnName::bert);
+  return std::string(found == architecture.config_keys.end() ? field : found->own);
+}
+
+// Calls visit_key(key, field) for every field that config.json holds.
 template <class Config, class Visit>
-void for_each_field(Config& config, const Visit& visit) {
+void for_each_field(Config& config, const Visit& visit_key) {
+  const Architecture& architecture = architecture_of(config);
+  const auto visit = [&](std::string_view name, auto& field) {
+    if (const std::string key = key_of(architecture, name); !key.empty()) visit_key(key, field);
+  };
   visit("model_type", config.model_type);
   visit("vocab_size", config.vocab_size);
   visit("hidden_size", config.hidden_size);
@@ -90,14 +100,15 @@ void check_config(std::string_view caller, std::string_view source,
                   const text::EncoderConfig& config) {
   constexpr int64_t max_layers = 1'000;
   constexpr int64_t max_size = 100'000'000;
-  const auto require = [&](std::string_view key, auto value, decltype(value) least,
+  const Architecture& architecture = architecture_of(config, caller, source);
+  const auto require = [&](std::string_view field, auto value, decltype(value) least,
                            decltype(value) most) {
-    if (!(value >= least && value <= most)) {
+    const std::string key = key_of(architecture, field);
+    if (!key.empty() && !(value >= least && value <= most)) {
       fail(caller, source, " has ", key, " ", value, ", which must be from ", least, " to ", most);
     }
   };
-  const Architecture& architecture = architecture_of(config, caller, source);
-  require_choice(caller, source, "hidden_act", config.hidden_act,
+  require_choice(caller, source, key_of(architecture, "hidden_act"), config.hidden_act,
                  {"gelu", "gelu_new", "gelu_pytorch_tanh", "relu"});
   require("vocab_size", config.vocab_size, 1, max_size);
   require("hidden_size", config.hidden_size, 1, max_size);
@@ -113,8 +124,15 @@ void check_config(std::string_view caller, std::string_view source,
   require("max_position_embeddings", config.max_position_embeddings,
           architecture.first_position(config) + 1, max_size);
   if (config.hidden_size % config.num_attention_heads != 0) {
-    fail(caller, source, " has num_attention_heads ", config.num_attention_heads,
-         ", which does not divide hidden_size ", config.hidden_size);
+    fail(caller, source, " has ", key_of(architecture, "num_attention_heads"), " ",
+         config.num_attention_heads, ", which does not divide ",
+         key_of(architecture, "hidden_size"), " ", config.hidden_size);
+  }
+  // It could not be saved, and the folder would compute something else.
+  if (const double fixed = text::EncoderConfig().layer_norm_eps;
+      key_of(architecture, "layer_norm_eps").empty() && config.layer_norm_eps != fixed) {
+    fail(caller, source, " has layer_norm_eps ", config.layer_norm_eps, ", which is always ", fixed,
+         " in ", config.model_type);
   }
 }
 
@@ -122,10 +140,15 @@ text::EncoderConfig config_from_json(std::string_view caller, std::string_view s
                                      const Json& json) {
   if (!json.is_object()) fail(caller, source, " is not a JSON object");
   text::EncoderConfig config{.model_type = model_type_of(caller, source, json)};
-  config.pad_token_id = architecture_of(config, caller, source).pad_token_id;
+  const Architecture& architecture = architecture_of(config, caller, source);
+  config.pad_token_id = architecture.pad_token_id;
+  config.vocab_size = architecture.vocab_size;
+  config.num_hidden_layers = architecture.layers;
+  config.add_pooling_layer = architecture.has_bare_pooler;
+  if (!architecture.has_token_types) config.type_vocab_size = 0;
   refuse_variants(caller, source, json);
 
-  for_each_field(config, [&]<class Field>(const char* key, Field& field) {
+  for_each_field(config, [&]<class Field>(const std::string& key, Field& field) {
     const Json value = json.value(key, Json());
     if (value.is_null()) return;
     constexpr bool text = std::is_same_v<Field, std::string>, whole = std::is_integral_v<Field>;
@@ -141,7 +164,7 @@ text::EncoderConfig config_from_json(std::string_view caller, std::string_view s
 
 Json config_to_json(const text::EncoderConfig& config) {
   Json json;
-  for_each_field(config, [&](const char* key, const auto& field) { json[key] = field; });
+  for_each_field(config, [&](const std::string& key, const auto& field) { json[key] = field; });
   return json;
 }
 

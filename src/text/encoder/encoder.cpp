@@ -6,6 +6,7 @@
 #include <thaw/core/tree.h>
 #include <thaw/text/encoder.h>
 
+#include "core/adapter.h"
 #include "core/messages.h"
 #include "text/encoder/architectures.h"
 #include "text/encoder/config.h"
@@ -97,7 +98,9 @@ EncoderImpl::EncoderImpl(const EncoderConfig& config) : EncoderImpl(checked_part
   Module::to(current_device());
 }
 
-EncoderImpl::EncoderImpl(std::shared_ptr<detail::EncoderParts> parts) : parts_(std::move(parts)) {
+EncoderImpl::EncoderImpl(std::shared_ptr<detail::EncoderParts> parts, bool training)
+    : parts_(std::move(parts)) {
+  Module::train(training);
   register_module("embeddings", parts_->embeddings);
   register_module("encoder", parts_->stack);
   if (parts_->pooler) register_module("pooler", parts_->pooler);
@@ -142,6 +145,7 @@ torch::nn::Embedding EncoderImpl::word_embeddings() const {
 
 std::shared_ptr<torch::nn::Module> EncoderImpl::clone(
     const std::optional<at::Device>& device) const {
+  detail::refuse_adapted("text::Encoder::clone", *this);
   Encoder copy(std::make_shared<detail::EncoderParts>(config()));
   detail::finish_clone(*this, *copy, device);
   copy->parts_->sentence_files = parts_->sentence_files;
@@ -150,6 +154,7 @@ std::shared_ptr<torch::nn::Module> EncoderImpl::clone(
 
 // How a Cloneable parent fills the encoder that its reset() has made.
 void EncoderImpl::clone_(Module& original, const std::optional<at::Device>& device) {
+  detail::refuse_adapted("text::Encoder::clone", original);
   detail::finish_clone(original, *this, device);
   parts_->sentence_files = dynamic_cast<EncoderImpl&>(original).parts_->sentence_files;
 }

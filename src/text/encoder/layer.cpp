@@ -3,6 +3,7 @@
 #include <thaw/random/state.h>
 
 #include "ops/backend.h"
+#include "text/encoder/architectures.h"
 
 namespace thaw::detail::encoder {
 
@@ -49,10 +50,10 @@ at::Tensor SelfAttentionImpl::packed(const PassPacking& packing, const at::Tenso
   return fused - (differentiable.detach() - differentiable);
 }
 
-OutputImpl::OutputImpl(const text::EncoderConfig& config, int64_t in)
+OutputImpl::OutputImpl(const text::EncoderConfig& config, int64_t in, double dropout_probability)
     : dense(register_module("dense", Linear(in, config.hidden_size))),
       norm(register_module("LayerNorm", LayerNorm(config))),
-      dropout(register_module("dropout", Dropout(config.hidden_dropout_prob))) {}
+      dropout(register_module("dropout", Dropout(dropout_probability))) {}
 
 at::Tensor OutputImpl::packed(const PassPacking& packing, const at::Tensor& x,
                               const at::Tensor& residual) {
@@ -62,7 +63,10 @@ at::Tensor OutputImpl::packed(const PassPacking& packing, const at::Tensor& x,
 
 AttentionImpl::AttentionImpl(const text::EncoderConfig& config)
     : self(register_module("self", SelfAttention(config))),
-      output(register_module("output", Output(config, config.hidden_size))) {}
+      output(register_module("output", Output(config, config.hidden_size,
+                                              architecture_of(config).drops_attention_output
+                                                  ? config.hidden_dropout_prob
+                                                  : 0))) {}
 
 at::Tensor AttentionImpl::packed(const PassPacking& packing, const at::Tensor& x) {
   return run_packed(output, packing, run_packed(self, packing, x), x);
@@ -83,7 +87,8 @@ at::Tensor IntermediateImpl::packed(const PassPacking& packing, const at::Tensor
 LayerImpl::LayerImpl(const text::EncoderConfig& config)
     : attention(register_module("attention", Attention(config))),
       intermediate(register_module("intermediate", Intermediate(config))),
-      output(register_module("output", Output(config, config.intermediate_size))) {}
+      output(register_module(
+          "output", Output(config, config.intermediate_size, config.hidden_dropout_prob))) {}
 
 at::Tensor LayerImpl::packed(const PassPacking& packing, const at::Tensor& x) {
   const at::Tensor attended = run_packed(attention, packing, x);

@@ -23,7 +23,7 @@ THAW_MODULE(SelfAttention);
 
 /// LayerNorm(dropout(dense(x)) + residual)
 struct OutputImpl : torch::nn::Module {
-  OutputImpl(const text::EncoderConfig& config, int64_t in);
+  OutputImpl(const text::EncoderConfig& config, int64_t in, double dropout_probability);
   at::Tensor forward(const at::Tensor& x, const at::Tensor& residual, const Pass& pass) {
     return run_padded(*this, pass, x, residual);
   }

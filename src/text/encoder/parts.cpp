@@ -5,8 +5,7 @@
 #include <ATen/ATen.h>
 
 #include <thaw/core/tree.h>
-
-#include "text/encoder/architectures.h"
+#include <thaw/ops/elementwise.h>
 
 namespace thaw::detail::encoder {
 
@@ -18,16 +17,18 @@ EmbeddingsImpl::EmbeddingsImpl(const text::EncoderConfig& config)
           "position_embeddings",
           Embedding("position_ids", config.max_position_embeddings, config.hidden_size,
                     architecture_of(config).padding_position(config)))),
-      type_table(
-          register_module("token_type_embeddings",
-                          Embedding("token_type_ids", config.type_vocab_size, config.hidden_size))),
+      type_table(architecture_of(config).has_token_types
+                     ? register_module(
+                           "token_type_embeddings",
+                           Embedding("token_type_ids", config.type_vocab_size, config.hidden_size))
+                     : nullptr),
       norm(register_module("LayerNorm", LayerNorm(config))),
       dropout(register_module("dropout", Dropout(config.hidden_dropout_prob))) {}
 
 at::Tensor EmbeddingsImpl::packed(const PassPacking& packing, const at::Tensor& words,
                                   const at::Tensor& types, const at::Tensor& positions) {
   at::Tensor sum = words.is_floating_point() ? words : run_packed(word_table, packing, words);
-  sum = sum + run_packed(type_table, packing, types);
+  if (type_table) sum = sum + run_packed(type_table, packing, types);
   sum = sum + run_packed(position_table, packing, positions);
   return run_packed(dropout, packing, run_packed(norm, packing, sum));
 }
@@ -56,14 +57,17 @@ at::Tensor LayersImpl::forward(const at::Tensor& x, const Pass& pass) {
 }
 
 PoolerImpl::PoolerImpl(const text::EncoderConfig& config)
-    : dense(register_module("dense", Linear(config.hidden_size, config.hidden_size))) {}
+    : dense(register_module("dense", Linear(config.hidden_size, config.hidden_size))),
+      activation(architecture_of(config).pooler_activation) {}
 
 at::Tensor PoolerImpl::forward(const at::Tensor& x, const Pass& pass) {
   const at::Tensor mask = pass.host.values_of(pass.mask).cpu();
   const ops::Packing firsts(mask.logical_and(mask.cumsum(1) == 1), x.device());
   const at::Tensor has_token = mask.any(1), on_device = has_token.to(x.device());
   const PassPacking rows({.mask = on_device, .host = {has_token, on_device}});
-  return rows.unpack(run_packed(dense, rows, firsts.pack(x)).tanh());
+  const at::Tensor first = ops::dropout(firsts.pack(x), is_training() ? input_dropout : 0);
+  const at::Tensor y = run_packed(dense, rows, first);
+  return rows.unpack(activation == Architecture::Activation::tanh ? y.tanh() : y.relu());
 }
 
 }  // namespace thaw::detail::encoder

@@ -5,6 +5,7 @@
 #include <map>
 #include <vector>
 
+#include "text/encoder/architectures.h"
 #include "text/encoder/layer.h"
 
 namespace thaw::detail::encoder {
@@ -19,7 +20,8 @@ struct EmbeddingsImpl : torch::nn::Module {
   at::Tensor packed(const PassPacking& packing, const at::Tensor& words, const at::Tensor& types,
                     const at::Tensor& positions);
 
-  Embedding word_table, position_table, type_table;
+  Embedding word_table, position_table;
+  Embedding type_table;  // Empty in an architecture without token types.
   LayerNorm norm;
   Dropout dropout;
 };
@@ -44,12 +46,14 @@ struct StackImpl : torch::nn::Module {
 };
 THAW_MODULE(Stack);
 
-/// tanh(dense(each row's first real token)), or zeros for a row that has none.
+/// activation(dense(each row's first real token)), or zeros for a row that has none.
 struct PoolerImpl : torch::nn::Module {
   explicit PoolerImpl(const text::EncoderConfig& config);
   at::Tensor forward(const at::Tensor& x, const Pass& pass);
 
   Linear dense;
+  Architecture::Activation activation;
+  double input_dropout = 0;  // Set by a head, in the architectures that have it.
 };
 THAW_MODULE(Pooler);
 
