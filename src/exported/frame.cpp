@@ -173,7 +173,8 @@ void Frame::compute_packed(const Node& node, const PackedForm& form, Arguments& 
                                                  : x.reshape(shape)};
     return;
   }
-  at::Tensor result = batch_->attend(stack);
+  at::Tensor result =
+      continuation_ != nullptr ? continuation_->attend(stack) : batch_->attend(stack);
   if (!result.defined()) {
     for (size_t i = 0; i < 3; ++i)
       stack[i] = form.operands[i].second.unpack(stack[i].toTensor(), packing);
@@ -226,12 +227,12 @@ void Frame::run_node(const Step& step) {
   store(step, stack);
 }
 
-void Frame::run(const Region& region) {
+void Frame::run(std::span<const Step> steps) {
   // The cache computes each row alone, so exact rows would only cost time.
   const ops::ExactRowsScope any_rows(false);
   std::optional<FastScope> fast;
   if (forward_.plan->request.fast) fast.emplace();
-  for (const Step& step : region.steps) {
+  for (const Step& step : steps) {
     if (step.region) {
       run_hooked(step.region);
     } else {
@@ -245,6 +246,31 @@ void Frame::run(const Region& region) {
     }
     for (const ValueId id : step.dead) slots_.erase(id);
   }
+}
+
+at::Tensor Frame::run_to_last(Continuation& continuation) && {
+  const Plan& plan = *forward_.plan;
+  const std::span<const Step> steps = plan.body.steps;
+  const auto attends = [](const Step& step) {
+    return step.packed && step.packed->run == PackedForm::Run::attention;
+  };
+  const auto above = std::find_if(steps.rbegin(), steps.rend(), attends).base();
+  continuation_ = &continuation;
+  pack_by(continuation.new_positions());
+  run({steps.begin(), above});
+
+  // Above the last attention, nothing reads another position.
+  const ops::Packing fresh = batch_.value().packing();
+  pack_by(continuation.last_positions());
+  const ops::Packing& last = batch_.value().packing();
+  for (auto& [id, slot] : slots_) {
+    if (!slot.packed.defined() || fresh.tokens() == last.tokens()) continue;
+    const Layout& layout = plan.layouts[id].value();
+    slot.packed = layout.pack(layout.unpack(slot.packed, fresh), last);
+  }
+  run({above, steps.end()});
+  continuation.commit();
+  return slots_.at(plan.body.outputs[0]).packed.squeeze(0);
 }
 
 at::Tensor Frame::survey(const at::Tensor& mask) && {

@@ -3,8 +3,10 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <unordered_map>
 
+#include "exported/continuation.h"
 #include "exported/instance.h"
 #include "exported/packed_batch.h"
 #include "exported/plan.h"
@@ -31,7 +33,9 @@ class Frame {
   /// Those of `mask`, and the padded ones that the forward will read.
   at::Tensor survey(const at::Tensor& mask) &&;
   void pack_by(const at::Tensor& mask) { batch_.emplace(mask); }
-  void run(const Region& region);
+  void run(const Region& region) { run(region.steps); }
+  /// Runs the body of a plan that can continue, and returns its output at the last positions.
+  at::Tensor run_to_last(Continuation& continuation) &&;
 
  private:
   /// A value in either form, or in both.
@@ -43,6 +47,7 @@ class Frame {
   };
   using Arguments = std::vector<c10::IValue>;
 
+  void run(std::span<const Step> steps);
   at::Tensor get_packed(ValueId id, const Layout& layout);
   Arguments arguments_of(const Node& node, const PackedForm* form);
   void run_node(const Step& step);
@@ -59,6 +64,7 @@ class Frame {
   std::unordered_map<ValueId, Slot> slots_;
   std::optional<PackedBatch> batch_;
   std::optional<Survey> survey_;
+  Continuation* continuation_ = nullptr;
   bool records_gradients_ = at::GradMode::is_enabled();
 };
 

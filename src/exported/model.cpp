@@ -70,10 +70,34 @@ class Model final : public ExportedModule<ExportedModelImpl> {
     return outputs;
   }
 
+  at::Tensor forward_last(const StateDict& inputs, const std::string& output,
+                          KeyValueCache& cache) override {
+    if (!settings_.mask) fail(continuing, "load the model with the option padding_mask.");
+    if (std::ranges::any_of(instance_->modules, &Module::is_training)) {
+      fail(continuing, "the model must be in eval mode.");
+    }
+    const std::vector<size_t> chosen = chosen_outputs(program(), {output});
+    const auto shape_of = [&](std::optional<ValueId> id) {
+      const Shape shape = id ? program().graph.values[*id].shape : Shape();
+      return shape.size() < 2 ? Shape() : Shape(shape.begin(), shape.begin() + 2);
+    };
+    const Shape own = shape_of(program().outputs[chosen[0]].source.value);
+    if (own.empty() || own[1] != shape_of(program().inputs[*settings_.mask].value).at(1)) {
+      fail(continuing, "the output ", quote(output), " is not [batch, length, ...].");
+    }
+    const at::NoGradGuard no_gradients;
+    const Tensors tensors = converted_inputs(program(), ordered_inputs(program(), inputs),
+                                             instance_->device, other_dtype());
+    Continuation continuation(cache, this, tensors, *settings_.mask);
+    return thaw_hook_site().idle() ? run(tensors, chosen, &continuation)[0]
+                                   : continuation.last_of(forward(inputs, {output}).at(output));
+  }
+
   std::vector<std::string> input_names() const override { return names_of(program().inputs); }
   std::vector<std::string> output_names() const override { return names_of(program().outputs); }
 
   std::shared_ptr<Module> clone(const std::optional<at::Device>& device) const override {
+    refuse_adapted("ExportedModel::clone", *this);
     const at::NoGradGuard no_gradients;
     std::unordered_map<const void*, at::Tensor> copies;
     std::vector<at::Tensor> weights;
@@ -107,6 +131,7 @@ class Model final : public ExportedModule<ExportedModelImpl> {
 
   // How a Cloneable parent fills the model that its reset() has made.
   void clone_(Module& original, const std::optional<at::Device>& device) override {
+    refuse_adapted("ExportedModel::clone", original);
     const auto& other = dynamic_cast<const Model&>(original);
     if (&other == this || other.instance_->weights.size() != instance_->weights.size()) {
       fail("ExportedModel::clone", "the parent's reset() must load or clone the same export.");
@@ -154,7 +179,7 @@ class Model final : public ExportedModule<ExportedModelImpl> {
   }
 
   void check_model(const Plan& plan) const {
-    if (tree_digest(*this) != tree_) {
+    if (base_tree_digest(*this) != tree_) {
       fail(running, "a module or a parameter has been added, removed or replaced, which the graph ",
            "cannot follow. Change what a module does with thaw::around.");
     }
@@ -196,7 +221,8 @@ class Model final : public ExportedModule<ExportedModelImpl> {
         declaring_the_mode, ".");
   }
 
-  Tensors run(const Tensors& given, const std::vector<size_t>& chosen) {
+  Tensors run(const Tensors& given, const std::vector<size_t>& chosen,
+              Continuation* continuation = nullptr) {
     if (given.size() != program().inputs.size()) {
       fail("hook", "the model takes ", program().inputs.size(), " tensors, but its hooks gave ",
            given.size(), ".");
@@ -227,6 +253,9 @@ class Model final : public ExportedModule<ExportedModelImpl> {
 
     Frame frame(forward, sizes);
     for (size_t i = 0; i < inputs.size(); ++i) frame.set(program().inputs[i].value, inputs[i]);
+    if (continuation != nullptr && can_continue(*forward.plan)) {
+      return {std::move(frame).run_to_last(*continuation)};
+    }
     if (mask && forward.plan->body.packs) frame.pack_by(Frame(frame).survey(inputs[*mask]));
     frame.run(forward.plan->body);
 
@@ -238,7 +267,7 @@ class Model final : public ExportedModule<ExportedModelImpl> {
                             ? value.toTensor()
                             : at::scalar_tensor(value.toScalar(), value.toScalar().type()));
     }
-    return outputs;
+    return continuation != nullptr ? Tensors{continuation->last_of(outputs[0])} : outputs;
   }
 
   Settings settings_;

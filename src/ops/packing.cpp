@@ -118,6 +118,10 @@ at::Tensor Packing::pack(const at::Tensor& padded) const {
     fail("ops::Packing::pack", "the tensor has shape ", padded.sizes(),
          ", which does not start with the mask's, ", shape(), ".");
   }
+  // Flattening would copy a table of positions once for each row.
+  if (leading == 2 && padded.size(0) > 1 && padded.stride(0) == 0 && !padded.requires_grad()) {
+    return padded.select(0, 0).index_select(0, places_.remainder(std::max<int64_t>(shape_[1], 1)));
+  }
   const at::Tensor flat = padded.flatten(0, leading - 1);
   if (!can_fuse({flat})) return flat.index_select(0, places_);
   return tokens() == flat.size(0) ? flat : MoveRows<false>::apply(flat, places_, flat.size(0));

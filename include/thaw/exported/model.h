@@ -17,6 +17,7 @@
 #include <thaw/core/api.h>
 #include <thaw/core/selector.h>
 #include <thaw/core/state_dict.h>
+#include <thaw/exported/key_value_cache.h>
 
 namespace thaw {
 
@@ -39,6 +40,12 @@ class THAW_API ExportedModelImpl : public torch::nn::Module {
   /// moved to the model's device. One that Python was given by position is also called "0", "1"...
   virtual StateDict forward(const StateDict& inputs,
                             const std::vector<std::string>& outputs = {}) = 0;
+
+  /// For generating with a causal model, in eval mode: an `output` [batch, length, ...] at the last
+  /// real token of each row, as [batch, ...], without gradients. The inputs are the whole rows,
+  /// padded on the right, and only the positions that `cache` lacks are computed.
+  virtual at::Tensor forward_last(const StateDict& inputs, const std::string& output,
+                                  KeyValueCache& cache) = 0;
 
   /// In Python's order. Nested ones have dotted names, and outputs without a name are "0", "1"...
   virtual std::vector<std::string> input_names() const = 0;
