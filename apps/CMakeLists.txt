@@ -1,4 +1,21 @@
-add_subdirectory(finetune)
+# It finds thaw's libraries relative to itself, so the prefix can be moved.
+function(thaw_install_program program)
+  if(THAW_INSTALL)
+    file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    set_target_properties(${program} PROPERTIES
+      INSTALL_RPATH $ORIGIN/${libraries}
+      INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS ${program})
+  endif()
+endfunction()
+
+if(THAW_BUILD_TEXT)
+  find_package(CLI11 REQUIRED)
+  find_package(indicators REQUIRED)
+  add_subdirectory(common)
+  add_subdirectory(finetune)
+  add_subdirectory(predict)
+endif()
 add_subdirectory(resnet)
 
 # The exporter is a Python program, so there is nothing to build.

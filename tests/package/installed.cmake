@@ -6,6 +6,7 @@ install_and_move(${BUILD} ${CONFIG})
 check_consumer(-D thaw_ROOT=${prefix})
 if(EXISTS ${BUILD}/bin/thaw-finetune)
   expect(PASS "--train" ${prefix}/bin/thaw-finetune --help)
+  expect(PASS "--input" ${prefix}/bin/thaw-predict --help)
 endif()
 
 file(WRITE ${scratch}/picky/CMakeLists.txt [[

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <thaw/adapt/lora.h>
+#include <thaw/formats/read.h>
 
 #include "core/files.h"
 #include "core/messages.h"
@@ -70,6 +71,31 @@ Purpose purpose_of_model(const fs::path& folder) {
   return *purpose;
 }
 
+/// An adapter that PEFT wrote holds its head, but not the names of the labels. Nothing if it has no
+/// head, or if its base has a trained one, which names them.
+std::optional<Purpose> purpose_of_head(const fs::path& adapter, const fs::path& base) {
+  const bool has_trained_head = exported::is_in(base)
+                                    ? exported::purpose_of(base).has_value()
+                                    : native::may_load(base) && native::purpose_of(base);
+  const std::string type = thaw::read_lora_base(adapter).task_type;
+  if (has_trained_head || (type != "SEQ_CLS" && type != "TOKEN_CLS")) return std::nullopt;
+  for (const auto& [name, weight] : thaw::read_state_dict(adapter / "adapter_model.safetensors")) {
+    const auto is_named = [&](std::string_view head) { return name.ends_with(head); };
+    if (!is_named(".classifier.weight") && !is_named(".classifier.out_proj.weight") &&
+        !is_named(".score.weight")) {
+      continue;
+    }
+    Purpose purpose{type == "TOKEN_CLS"   ? TaskKind::tokens
+                    : weight.size(0) == 1 ? TaskKind::regress
+                                          : TaskKind::classify};
+    for (int64_t row = 0; row < weight.size(0); ++row) {
+      purpose.labels.push_back("LABEL_" + std::to_string(row));
+    }
+    return purpose;
+  }
+  return std::nullopt;
+}
+
 fs::path base_of(const fs::path& adapter) {
   fs::path base = thaw::read_lora_base(adapter).name_or_path;
   if (!is_listed(base / "config.json")) {
@@ -98,7 +124,8 @@ Trained load_trained(const fs::path& folder, const TrainedOptions& options) {
   const fs::path base = !is_adapter            ? folder
                         : options.base.empty() ? base_of(folder)
                                                : options.base;
-  const auto own_purpose = is_adapter ? read_purpose(folder) : std::nullopt;
+  auto own_purpose = is_adapter ? read_purpose(folder) : std::nullopt;
+  if (is_adapter && !own_purpose) own_purpose = purpose_of_head(folder, base);
   Trained trained{.purpose = own_purpose ? *own_purpose : purpose_of_model(base)};
 
   const bool is_from_run = is_listed(folder / purpose_name);
@@ -114,7 +141,8 @@ Trained load_trained(const fs::path& folder, const TrainedOptions& options) {
     trained.anatomy.max_length = std::min(options.max_length.value_or(longest_prompt),
                                           positions_in(read_config(base)).value_or(INT64_MAX));
   }
-  trained.tokenizer = load_tokenizer(is_from_run ? folder : base, trained.anatomy);
+  trained.tokenizer =
+      load_tokenizer(is_from_run ? folder : base, trained.purpose.task, trained.anatomy);
 
   if (own_purpose) {
     trained.model = load_model({base}, trained.purpose);
