@@ -1,35 +1,16 @@
 // A linear layer and its cross-entropy, forward and backward in float32: the worker of
 // linear_cross_entropy.py.
-#include <fstream>
-
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <thaw/softmax/cross_entropy.h>
 
+#include "support/memory.h"
 #include "support/worker.h"
 
 using namespace thaw::bench;
 
 namespace {
-
-/// A line of Linux's /proc/self/status, such as "VmRSS:", in bytes.
-int64_t memory_status(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word && word != field;) {
-  }
-  int64_t kibibytes = 0;
-  if (!(status >> kibibytes)) throw std::runtime_error("cannot read " + field);
-  return kibibytes * 1024;
-}
-
-/// How far the resident memory rises during `work`.
-int64_t peak_bytes_of(const Work& work) {
-  std::ofstream("/proc/self/clear_refs") << "5";  // resets the peak
-  const int64_t before = memory_status("VmRSS:");
-  work();
-  return memory_status("VmHWM:") - before;
-}
 
 struct Layer {
   Layer() = default;
@@ -38,10 +19,23 @@ struct Layer {
         weight(at::randn({problem["classes"], problem["width"]}).mul_(0.02).requires_grad_()),
         bias(at::zeros({weight.size(0)}).requires_grad_()),
         labels(at::randint(weight.size(0), {x.size(0)}, at::kLong)),
-        temperature(problem["temperature"]) {}
+        temperature(problem["temperature"]) {
+    labels.masked_fill_(at::rand(labels.sizes()) < problem["ignored"].get<double>(), -100);
+    if (problem["frozen"]) {
+      weight.requires_grad_(false);
+      bias.requires_grad_(false);
+    }
+  }
 
   void by_thaw() const {
     backward(thaw::linear_cross_entropy(x, weight, bias, labels, {.temperature = temperature}));
+  }
+
+  /// As on an Intel processor that has no AMX.
+  void by_thaw_on_blas() const {
+    at::globalContext().setUserEnabledMkldnn(false);
+    by_thaw();
+    at::globalContext().setUserEnabledMkldnn(true);
   }
 
   void by_libtorch() const {
@@ -59,7 +53,10 @@ struct Layer {
     at::mm_out(outputs[2], outputs[0].t(), x);
   }
 
-  void backward(const at::Tensor& loss) const { torch::autograd::grad({loss}, {x, weight, bias}); }
+  void backward(const at::Tensor& loss) const {
+    torch::autograd::grad({loss},
+                          weight.requires_grad() ? std::vector{x, weight, bias} : std::vector{x});
+  }
 
   int64_t gradient_bytes() const { return 4 * (x.numel() + weight.numel() + bias.numel()); }
 
@@ -74,6 +71,7 @@ int main() {
   at::manual_seed(0);
   Layer layer;
   const std::map<std::string, Work> ways{{"thaw", [&] { layer.by_thaw(); }},
+                                         {"blas", [&] { layer.by_thaw_on_blas(); }},
                                          {"libtorch", [&] { layer.by_libtorch(); }},
                                          {"products", [&] { layer.products_only(); }}};
   serve({{"set_up",

@@ -2,6 +2,7 @@
 
 import sys
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from support.driver import Timed, Worker, alternate, milliseconds, print_table, ratio, seconds_of
@@ -10,44 +11,56 @@ ROWS, WIDTH, CLASSES = 2048, 384, 30522
 TEMPERATURE = 0.7
 
 
-def set_up(worker: Worker, rows: int) -> None:
-    worker.call("set_up", rows=rows, width=WIDTH, classes=CLASSES, temperature=TEMPERATURE)
+class Case(NamedTuple):
+    name: str
+    ignored: float = 0  # the share of rows
+    frozen: bool = False
 
 
-def pytorch_chunked(**options: object) -> Timed:
+ALL_TRAINS = Case("all rows, the head trains")
+CASES = (ALL_TRAINS, Case("half the rows ignored", ignored=0.5), Case("frozen head", frozen=True))
+
+
+def set_up(worker: Worker, rows: int, case: Case = ALL_TRAINS) -> None:
+    sizes = {"rows": rows, "width": WIDTH, "classes": CLASSES}
+    worker.call("set_up", temperature=TEMPERATURE, **sizes, **case._asdict())
+
+
+def pytorch_chunked(case: Case, **options: object) -> Timed:
     """PyTorch's form has no temperature, so it is spared that work."""
     x = torch.randn(ROWS, WIDTH, requires_grad=True)
-    weight = (0.02 * torch.randn(CLASSES, WIDTH)).requires_grad_()
-    bias = torch.zeros(CLASSES, requires_grad=True)
-    labels = torch.randint(CLASSES, (ROWS,))
+    weight = (0.02 * torch.randn(CLASSES, WIDTH)).requires_grad_(not case.frozen)
+    bias = torch.zeros(CLASSES, requires_grad=not case.frozen)
+    labels = torch.randint(CLASSES, (ROWS,)).masked_fill(torch.rand(ROWS) < case.ignored, -100)
     chunking = torch.nn.LinearCrossEntropyOptions(**options)
 
     def work() -> None:
         loss = torch.nn.functional.linear_cross_entropy(
             x, weight, labels, linear_bias=bias, options=chunking
         )
-        torch.autograd.grad(loss, (x, weight, bias))
+        torch.autograd.grad(loss, (x,) if case.frozen else (x, weight, bias))
 
     return partial(seconds_of, work)
 
 
-def compare_times(program: str) -> None:
+def compare_times(program: str, case: Case) -> None:
     with Worker(program) as worker:
-        set_up(worker, ROWS)
+        set_up(worker, ROWS, case)
+        run = partial(worker.seconds, "run")
         contenders: dict[str, Timed] = {
-            "thaw": partial(worker.seconds, "run", way="thaw"),
-            "libtorch: linear, divide, cross-entropy": partial(
-                worker.seconds, "run", way="libtorch"
-            ),
-            "PyTorch: chunked, default options": pytorch_chunked(),
+            "thaw": partial(run, way="thaw"),
+            "libtorch: linear, divide, cross-entropy": partial(run, way="libtorch"),
             "PyTorch: chunked, 384 rows at a time": pytorch_chunked(
-                batch_chunk_size=384, chunking_method=None
+                case, batch_chunk_size=384, chunking_method=None
             ),
-            "floor: three products by at::mm": partial(worker.seconds, "run", way="products"),
         }
-        times = alternate(contenders, rounds=3)
+        if case == ALL_TRAINS:
+            contenders["PyTorch: chunked, default options"] = pytorch_chunked(case)
+            contenders["thaw, with every product by the BLAS"] = partial(run, way="blas")
+            contenders["three products alone, by at::mm"] = partial(run, way="products")
+        times = alternate(contenders, rounds=5 if case == ALL_TRAINS else 3)
     rows = [[name, milliseconds(time), ratio(time / times["thaw"])] for name, time in times.items()]
-    print_table([[f"{ROWS} x {WIDTH} x {CLASSES}", "Time", "Over thaw's"], *rows])
+    print_table([[f"{ROWS} x {WIDTH} x {CLASSES}: {case.name}", "Time", "Over thaw's"], *rows])
 
 
 def compare_memory(program: str) -> None:
@@ -62,5 +75,6 @@ def compare_memory(program: str) -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    compare_times(sys.argv[1])
+    for each in CASES:
+        compare_times(sys.argv[1], each)
     compare_memory(sys.argv[1])

@@ -13,6 +13,7 @@
 #include "compat/tensor.h"
 #include "ops/backend.h"
 #include "ops/products.h"
+#include "ops/tile_product.h"
 
 namespace thaw::detail {
 namespace {
@@ -175,7 +176,8 @@ bool is_large_float(const c10::IValue& value, int64_t least) {
 
 bool is_large_product(const at::Tensor& x, int64_t columns) {
   // Where the BLAS is the fastest there is, only rows without a gradient are saved, as of padding.
-  const bool is_likely_to_gain = x.dim() > 2 || !blas_is_fastest();
+  const bool is_likely_to_gain = x.dim() > 2 || !blas_is_fastest() ||
+                                 (x.dim() == 2 && tiles_are_fastest(x.size(0), x.size(1), columns));
   return x.numel() * columns >= least_multiplications * (is_likely_to_gain ? 1 : 16) &&
          takes_kernels(x);
 }

@@ -11,6 +11,7 @@
 #include "compat/operators.h"
 #include "compat/parallel.h"
 #include "kernels/linear.h"
+#include "ops/tile_product.h"
 
 namespace thaw::detail {
 namespace {
@@ -35,6 +36,7 @@ Processor this_processor() {
 struct ProductPlan {
   at::ScalarType dtype;
   bool onednn = false;
+  bool tiles = false;  ///< goes before `onednn`
 };
 
 ProductPlan plan_product(const at::Tensor& operand, int64_t other_size, Route route) {
@@ -60,6 +62,10 @@ ProductPlan plan_product(const at::Tensor& operand, int64_t other_size, Route ro
   const bool wins =
       (!processor.intel || plan.dtype == at::kBFloat16) && multiplications >= small_product;
   plan.onednn = possible && (wins || route == Route::exact_rows);
+  plan.tiles = plan.dtype == at::kFloat &&
+               (route == Route::exact_rows
+                    ? tiles_suit(operand.size(1), other_size)
+                    : tiles_are_fastest(operand.size(0), operand.size(1), other_size));
   return plan;
 }
 
@@ -131,8 +137,19 @@ bool needs_fixed_order(const at::Tensor& x, ProductPlan plan, Route route) {
          !(plan.onednn && onednn_sums_every_row_alike());
 }
 
+// left · rightᵀ + bias in float32.
+at::Tensor tile_product(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
+                        Route route) {
+  at::Tensor out =
+      empty_for_writing({left.size(0), right.size(0)}, left.options().dtype(at::kFloat));
+  write_tile_product(out, left.to(at::kFloat), right.to(at::kFloat),
+                     cast_if_defined(bias, at::kFloat), route);
+  return out;
+}
+
 // dyᵀ · x in the dtype of the plan.
 at::Tensor planned_weight_gradient(const at::Tensor& dy, const at::Tensor& x, ProductPlan plan) {
+  if (plan.tiles) return tile_product(dy.t(), x.t(), {}, Route::fastest);
   if (!plan.onednn) return blas_product(dy.to(plan.dtype).t(), x.to(plan.dtype));
   return onednn_product(with_rounded_rows(dy, plan.dtype).t(), with_rounded_rows(x, plan.dtype).t(),
                         {}, dy.size(1));
@@ -150,7 +167,8 @@ bool blas_is_fastest() { return this_processor().intel || !this_processor().x86;
 at::Tensor linear_output(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                          Route route) {
   const PlainArithmetic plain;
-  const auto [dtype, onednn] = plan_product(x, weight.size(0), route);
+  const auto [dtype, onednn, tiles] = plan_product(x, weight.size(0), route);
+  if (tiles) return tile_product(x, weight, bias, route).to(x.scalar_type());
   if (needs_fixed_order(x, {dtype, onednn}, route)) {
     return fixed_order_output(x, weight, bias).to(x.scalar_type());
   }
@@ -165,9 +183,12 @@ void write_linear_output(const at::Tensor& y, const at::Tensor& x, const at::Ten
                          const at::Tensor& bias, Route route) {
   const PlainArithmetic plain;
   at::Tensor out = y;
-  if (route == Route::exact_rows || plan_product(x, weight.size(0), route).onednn ||
-      y.dtype() != x.dtype() || y.element_size() == 2) {
+  const ProductPlan plan = plan_product(x, weight.size(0), route);
+  if (route == Route::exact_rows || plan.onednn || y.dtype() != x.dtype() ||
+      y.element_size() == 2) {
     out.copy_(linear_output(x, weight, bias, route));
+  } else if (plan.tiles) {
+    write_tile_product(y, x, weight, bias, route);
   } else if (bias.defined()) {
     at::addmm_out(out, bias, x, weight.t());
   } else {
@@ -188,7 +209,9 @@ void add_linear_weight_gradient(const at::Tensor& sum, const at::Tensor& dy, con
                                 Route route) {
   const PlainArithmetic plain;
   const ProductPlan plan = plan_product(dy, x.size(1), route);
-  if (!plan.onednn && plan.dtype == sum.scalar_type()) {
+  if (plan.tiles && sum.scalar_type() == at::kFloat && sum.stride(1) == 1) {
+    add_tile_product(sum, dy.to(at::kFloat).t(), x.to(at::kFloat).t());
+  } else if (!plan.onednn && plan.dtype == sum.scalar_type()) {
     sum.addmm_(dy.to(plan.dtype).t(), x.to(plan.dtype));
   } else {
     sum.add_(planned_weight_gradient(dy, x, plan));

@@ -1,4 +1,5 @@
-// The three matrix products of a linear layer, each by the fastest route that libtorch has.
+// The three matrix products of a linear layer, each by the fastest route: libtorch's BLAS, its
+// oneDNN, or thaw's kernel for AMX tiles.
 //
 //     y [rows, out] = x [rows, in] · weightᵀ + bias      weight is [out, in]
 //
@@ -15,12 +16,12 @@ namespace thaw::detail {
 enum class Route {
   fastest,
   /// On the CPU, in float32 and half precision, a row of y has the same bits however many other
-  /// rows there are. MKL does not give that, so it is oneDNN where that does, and else thaw's own
-  /// kernel.
+  /// rows there are. MKL does not give that, so it is the AMX tiles, or oneDNN where that does, and
+  /// else thaw's plain kernel.
   exact_rows,
 };
 
-/// For float32 on this processor.
+/// For float32 on this processor, of libtorch's two routes.
 bool blas_is_fastest();
 
 /// left · right + bias, which may be undefined, by libtorch's own product. Call it without

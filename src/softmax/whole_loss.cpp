@@ -8,6 +8,7 @@
 #include "compat/tensor.h"
 #include "ops/backend.h"
 #include "ops/products.h"
+#include "ops/tile_product.h"
 #include "softmax/backend.h"
 #include "softmax/composite.h"
 #include "softmax/row_losses.h"
@@ -18,7 +19,10 @@ namespace {
 /// Whether libtorch's own products are the ones to use. The others round up to 64 rows.
 bool takes_blas(const LinearLayer& layer) {
   const bool is_half = layer.dtype == at::kHalf || layer.dtype == at::kBFloat16;
-  return !is_half && (layer.x.size(0) < 64 || blas_is_fastest());
+  if (is_half) return false;
+  const int64_t rows = layer.x.size(0);
+  return rows < 64 ||
+         (blas_is_fastest() && !tiles_are_fastest(rows, layer.x.size(1), layer.weight.size(0)));
 }
 
 }  // namespace
