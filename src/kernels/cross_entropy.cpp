@@ -16,10 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace thaw::kernels::HWY_NAMESPACE {
 namespace {
 
-// Probabilities below exp(-64), about 1e-28, get no gradient. In the matrix products that follow
-// they would turn into denormal floats, which many processors multiply very slowly.
-constexpr float negligible = -64;
-
 template <class T>
 void skip_row(const CrossEntropy<T>& problem, size_t row) {
   problem.losses[row] = 0;
@@ -130,7 +126,7 @@ HWY_INLINE void cross_entropy_row(const CrossEntropy<T>& problem, size_t row, T 
       (problem.d_losses ? problem.d_losses[row] : problem.d_every_loss) * problem.scale;
   const auto mass_over_sum = splat(mass / sum);
   const auto excess = [&](auto slot) HWY_ATTR {
-    return hn::MulSub(exp_nonpositive(z(slot), negligible), mass_over_sum, spread(slot));
+    return hn::MulSub(exp_nonpositive(z(slot), negligible_logit), mass_over_sum, spread(slot));
   };
   if (problem.d_temperature) {
     const T moment = sum_of<T>(classes, [&](auto slot) HWY_ATTR {

@@ -29,6 +29,10 @@ using Vec = hn::Vec<Tag<T>>;
 template <class T>
 inline constexpr T masked = -std::numeric_limits<T>::infinity();
 
+/// Probabilities below exp(-64), about 1e-28, get no gradient. In the matrix products that follow
+/// they would turn into denormal floats, which many processors multiply very slowly.
+inline constexpr float negligible_logit = -64;
+
 template <class T>
 HWY_INLINE Vec<T> splat(T value) {
   return hn::Set(Tag<T>(), value);

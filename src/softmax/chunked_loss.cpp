@@ -3,9 +3,10 @@
 #include <ATen/ATen.h>
 
 #include "compat/autocast.h"
+#include "compat/fusion.h"
+#include "compat/graph.h"
 #include "ops/products.h"
 #include "softmax/backend.h"
-#include "softmax/row_losses.h"
 
 namespace thaw::detail {
 namespace {
@@ -36,15 +37,6 @@ void for_each_class_block(const at::Tensor& weight, const Body& body) {
   }
 }
 
-void write_logits(const at::Tensor& logits, const at::Tensor& x, const LinearLayer& layer) {
-  for_each_class_block(layer.weight, [&](int64_t first, int64_t count) {
-    const at::Tensor weight = layer.weight.narrow(0, first, count).to(layer.dtype);
-    const at::Tensor bias =
-        layer.bias.defined() ? layer.bias.narrow(0, first, count).to(layer.dtype) : layer.bias;
-    write_linear_output(logits.narrow(1, first, count), x, weight, bias);
-  });
-}
-
 /// Adds a chunk's share to each of `sums` that is defined. `sums.x` has the chunk's rows.
 void add_gradients(const PerOperand<at::Tensor>& sums, const RowLosses& chunk, const at::Tensor& x,
                    const LinearLayer& layer) {
@@ -72,8 +64,17 @@ int64_t& chunk_bytes() {
 
 bool fits_one_chunk(const LinearLayer& layer, int64_t rows) { return rows <= most_rows(layer); }
 
-ChunkedLoss chunked_loss(const LinearLayer& layer, const Objective& objective,
-                         const at::Tensor& d_loss, PerOperand<bool> wanted) {
+void write_logits(const at::Tensor& logits, const at::Tensor& x, const LinearLayer& layer) {
+  for_each_class_block(layer.weight, [&](int64_t first, int64_t count) {
+    const at::Tensor weight = layer.weight.narrow(0, first, count).to(layer.dtype);
+    const at::Tensor bias =
+        layer.bias.defined() ? layer.bias.narrow(0, first, count).to(layer.dtype) : layer.bias;
+    write_linear_output(logits.narrow(1, first, count), x, weight, bias);
+  });
+}
+
+ChunkedLoss chunked_loss(const LinearLayer& layer, const at::Tensor& counted,
+                         PerOperand<bool> wanted, LossesOfChunk losses_of) {
   const NoAutocastScope no_autocast;
   const at::TensorOptions exact = layer.x.options().dtype(math_dtype(layer.x));
   const int64_t classes = layer.weight.size(0);
@@ -84,8 +85,6 @@ ChunkedLoss chunked_loss(const LinearLayer& layer, const Objective& objective,
   if (wanted.temperature) gradients.temperature = at::zeros({}, at::kDouble);
   if (wanted.bias) gradients.bias = at::zeros(classes, exact);
 
-  // Ignored rows never reach a product.
-  const at::Tensor counted = objective.counted_rows();
   const int64_t step = rows_per_chunk(layer, counted.numel());
   const at::Tensor buffer = empty_for_writing({step, classes}, exact);
 
@@ -94,22 +93,28 @@ ChunkedLoss chunked_loss(const LinearLayer& layer, const Objective& objective,
     const at::Tensor x = layer.x.index_select(0, rows).to(layer.dtype);
     const at::Tensor logits = buffer.slice(0, 0, rows.numel());
     write_logits(logits, x, layer);
-
-    Objective part = objective;
-    part.targets = objective.soft() ? objective.targets.slice(0, begin, begin + step)
-                                    : objective.targets.index_select(0, rows);
-    const RowLosses chunk = row_losses(
-        logits, part,
-        {.d_loss = d_loss.defined() && !objective.factor ? d_loss.index_select(0, rows) : d_loss,
-         .temperature = wanted.temperature,
-         .may_overwrite_logits = true});
+    const RowLosses chunk = losses_of(logits, rows);
     result.losses.index_copy_(0, rows, chunk.losses);
-    if (!d_loss.defined()) continue;
+    if (!wanted.any()) continue;
 
     PerOperand<at::Tensor> sums = gradients;
     if (wanted.x) sums.x = at::zeros(x.sizes(), exact);
     add_gradients(sums, chunk, x, layer);
     if (wanted.x) gradients.x.index_copy_(0, rows, sums.x);
+  }
+  return result;
+}
+
+PerOperand<at::Tensor> scale_early_gradients(std::optional<PerOperand<at::Tensor>>& early,
+                                             const at::Tensor& d_loss) {
+  const bool may_come_again = backward_keeps_graph();
+  auto result = early.value_or(PerOperand<at::Tensor>());
+  if (!may_come_again) early.reset();
+  const at::Tensor scale = in_plain_memory(d_loss);
+  const bool is_one = scale.is_cpu() && scale.item<double>() == 1;
+  for (at::Tensor* gradient : {&result.x, &result.weight, &result.temperature, &result.bias}) {
+    if (gradient->defined() && may_come_again) *gradient = gradient->clone();
+    if (gradient->defined() && !is_one) gradient->mul_(moved(scale, gradient->device()));
   }
   return result;
 }

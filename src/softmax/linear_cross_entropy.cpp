@@ -5,9 +5,9 @@
 
 #include "compat/autocast.h"
 #include "compat/fusion.h"
-#include "compat/graph.h"
 #include "compat/node.h"
 #include "compat/tensor.h"
+#include "core/adapter.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
 #include "softmax/chunked_loss.h"
@@ -36,17 +36,6 @@ Gradients differentiable_gradients(const LinearLayer& layer, const Objective& ob
           .weight = rows.d_logits.t().mm(x),
           .temperature = rows.d_temperature,
           .bias = layer.bias.defined() ? rows.d_logits.sum(0) : at::Tensor()};
-}
-
-PerOperand<bool> needed_gradients(const LinearLayer& layer, const Objective& objective) {
-  return {.x = needs_gradient(layer.x),
-          .weight = needs_gradient(layer.weight),
-          .temperature = needs_gradient(objective.temperature.learnt),
-          .bias = needs_gradient(layer.bias)};
-}
-
-bool any(PerOperand<bool> flags) {
-  return flags.x || flags.weight || flags.temperature || flags.bias;
 }
 
 /// Puts `loss` on the graph. `first_derivatives` has the arguments of whole_gradients.
@@ -84,7 +73,7 @@ at::Tensor loss_at_once(const LinearLayer& layer, const Objective& objective) {
     logits = whole_logits(layer);
     loss = objective.reduce(row_losses(logits, objective).losses);
   }
-  if (any(needed_gradients(layer, objective)))
+  if (layer.needed_gradients(objective.temperature).any())
     record(loss, layer, objective, logits, whole_gradients);
   return loss;
 }
@@ -105,43 +94,45 @@ at::Tensor loss_of_counted_rows(LinearLayer layer, Objective objective) {
   return objective.factor ? loss : loss.new_zeros({all}).index_copy(0, rows, loss);
 }
 
-/// The gradients that forward computed for a `d_loss` of 1. With no other reference left, autograd
-/// takes them over as .grad instead of copying them.
-Gradients scaled(std::optional<Gradients>& early, const at::Tensor& d_loss) {
-  const bool may_come_again = backward_keeps_graph();
-  Gradients result = early.value_or(Gradients());
-  if (!may_come_again) early.reset();
-  const auto scale = in_plain_memory(d_loss).item<double>();
-  for (at::Tensor* gradient : {&result.x, &result.weight, &result.temperature, &result.bias}) {
-    if (gradient->defined() && may_come_again) *gradient = gradient->clone();
-    if (gradient->defined() && scale != 1) gradient->mul_(scale);
-  }
-  return result;
+/// `d_loss`, as for row_losses, is needed only if a gradient is wanted.
+ChunkedLoss chunked_cross_entropy(const LinearLayer& layer, const Objective& objective,
+                                  const at::Tensor& d_loss, PerOperand<bool> wanted) {
+  int64_t done = 0;
+  const auto losses_of = [&](const at::Tensor& logits, const at::Tensor& rows) {
+    Objective part = objective;
+    part.targets = objective.soft() ? objective.targets.narrow(0, done, rows.numel())
+                                    : objective.targets.index_select(0, rows);
+    done += rows.numel();
+    return row_losses(
+        logits, part,
+        {.d_loss = d_loss.defined() && !objective.factor ? d_loss.index_select(0, rows) : d_loss,
+         .temperature = wanted.temperature,
+         .may_overwrite_logits = true});
+  };
+  return chunked_loss(layer, objective.counted_rows(), wanted, losses_of);
 }
 
-/// The gradients of a reduced loss are known up to one number, so forward computes them and
-/// backward only scales them: three products in all. Otherwise backward computes the logits again:
-/// four.
+/// With early gradients there are three products in all. Otherwise backward computes the logits
+/// again: four.
 at::Tensor loss_in_chunks(const LinearLayer& layer, const Objective& objective) {
-  const PerOperand<bool> needed = needed_gradients(layer, objective);
-  // float16 gradients underflow without the loss scale, which only backward knows.
-  const bool is_early = any(needed) && objective.factor && layer.dtype != at::kHalf;
+  const PerOperand<bool> needed = layer.needed_gradients(objective.temperature);
+  const bool is_early = needed.any() && objective.factor && layer.allows_early_gradients();
   ChunkedLoss result;
   at::Tensor loss;
   {
     const at::NoGradGuard no_grad;
-    result = is_early
-                 ? chunked_loss(layer, objective, layer.x.new_ones({}, math_dtype(layer.x)), needed)
-                 : chunked_loss(layer, objective, {}, {});
+    result = is_early ? chunked_cross_entropy(layer, objective,
+                                              layer.x.new_ones({}, math_dtype(layer.x)), needed)
+                      : chunked_cross_entropy(layer, objective, {}, {});
     loss = objective.reduce(result.losses);
   }
-  if (!any(needed)) return loss;
+  if (!needed.any()) return loss;
   record(loss, layer, objective, {},
          [early = is_early ? std::optional(std::move(result.gradients)) : std::nullopt](
              const LinearLayer& layer, const Objective& objective, const at::Tensor& /*logits*/,
              const at::Tensor& d_loss, PerOperand<bool> wanted) mutable {
-           return early ? scaled(early, d_loss)
-                        : chunked_loss(layer, objective, d_loss, wanted).gradients;
+           return early ? scale_early_gradients(early, d_loss)
+                        : chunked_cross_entropy(layer, objective, d_loss, wanted).gradients;
          });
   return loss;
 }
@@ -170,15 +161,14 @@ at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
     const at::Tensor counted = detail::without_ignored_rows(x, targets, options.ignore_index);
     return detail::composite_cross_entropy(at::linear(counted, weight, bias), targets, options);
   }
-  if (detail::needs_gradient(targets)) {
-    // Their gradient is as large as all the logits, so there is nothing to save.
+  // The gradient of the targets is as large as all the logits, so there is nothing to save. An
+  // adapter joins in only where a layer's product is asked for.
+  if (detail::needs_gradient(targets) || detail::is_adapted(weight)) {
     const ops::ExactRowsScope rows(false);  // As in the fused form.
-    return cross_entropy(ops::linear(x, weight, bias), targets, options);
+    const at::Tensor counted = detail::without_ignored_rows(x, targets, options.ignore_index);
+    return cross_entropy(ops::linear(counted, weight, bias), targets, options);
   }
-
-  at::ScalarType dtype = x.scalar_type();
-  if (dtype != at::kDouble) dtype = detail::autocast_dtype(x.device().type()).value_or(dtype);
-  return objective.shaped(detail::fused_loss({detail::as_rows(x), weight, bias, dtype}, objective),
+  return objective.shaped(detail::fused_loss(detail::LinearLayer::of(x, weight, bias), objective),
                           x);
 }
 

@@ -61,4 +61,20 @@ THAW_API at::Tensor distillation_loss(const at::Tensor& student_logits,
                                       const at::Tensor& teacher_logits,
                                       const DistillationOptions& options = {});
 
+/// The logits `linear(x, weight, bias)`, before they are computed.
+struct LinearLogits {
+  at::Tensor x;          ///< [..., in]: a model's last hidden states
+  at::Tensor weight;     ///< [classes, in]
+  at::Tensor bias = {};  ///< [classes], or undefined
+};
+
+/// distillation_loss of two linear heads, a few rows at a time, so that neither's logits exist all
+/// at once. The models share their rows and classes, and may differ in width, dtype and device.
+///
+/// As with linear_cross_entropy, a mean or a sum that can be differentiated computes its gradients
+/// now, so evaluate under torch::NoGradGuard.
+THAW_API at::Tensor linear_distillation_loss(const LinearLogits& student,
+                                             const LinearLogits& teacher,
+                                             const DistillationOptions& options = {});
+
 }  // namespace thaw
