@@ -18,6 +18,8 @@ THAW_API FileKind identify(const Source& source);
 inline constexpr std::string_view metadata_key = "__metadata__";
 /// In the metadata of a safetensors file: JSON from each name that is not stored to one that is.
 inline constexpr std::string_view aliases_key = "thaw.aliases";
+/// The same: a JSON list of files beside it, whose tensors read_state_dict takes for its own.
+inline constexpr std::string_view continued_key = "thaw.continued_in";
 
 THAW_API StateDict parse_safetensors(const Source& source);
 

@@ -9,6 +9,7 @@
 
 #include <thaw/formats/read.h>
 
+#include "core/files.h"
 #include "core/json.h"
 #include "formats/entries.h"
 #include "formats/folder.h"
@@ -63,6 +64,34 @@ std::optional<StateDictReader> find_reader(std::string_view format, std::string_
                detail::suggest(format, names));
 }
 
+/// With those of the files that it is continued in, as a checkpoint's model is with its frozen
+/// weights.
+StateDict read_safetensors(const std::filesystem::path& path, const Source& source, bool map) {
+  StateDict tensors = detail::parse_safetensors(source);
+  const auto text = tensors.metadata().extract(std::string(detail::continued_key));
+  if (text.empty()) return tensors;
+  const auto files =
+      detail::parse_json(detail::reading, text.mapped(), "the list of files in " + source.label());
+  std::set<std::string> seen;
+  for (const auto& entry : files) {
+    const std::string file = entry.is_string() ? entry.get<std::string>() : "";
+    if (!detail::is_plain_file_name(file) || !seen.insert(file).second) {
+      source.fail_damaged("its list of further files is not valid");
+    }
+    std::error_code error;
+    auto beside = path.parent_path() / file;
+    if (!exists(beside, error)) beside = canonical(path, error).parent_path() / file;  // A link.
+    if (!exists(beside, error) && !error) {
+      source.fail("is continued in ", quote(file),
+                  ", which is not beside it. Copy the whole folder.");
+    }
+    for (const auto& [name, tensor] : detail::parse_safetensors(Source::open(beside, map))) {
+      tensors.set(name, tensor);
+    }
+  }
+  return tensors;
+}
+
 /// Empty if the file is JSON, as the index of a set of shards is.
 std::optional<StateDict> read_one_file(const std::filesystem::path& path,
                                        const ReadOptions& options) {
@@ -80,7 +109,7 @@ std::optional<StateDict> read_one_file(const std::filesystem::path& path,
     source.fail("is in the format ", quote(format), ", not ", quote(options.format), ".");
   }
   if (kind == FileKind::torch_save) return detail::parse_torch_save(source, options.key);
-  return select_key(source, detail::parse_safetensors(source), options.key);
+  return select_key(source, read_safetensors(path, source, options.map), options.key);
 }
 
 StateDict read_shards(const std::filesystem::path& folder, const Source& index,

@@ -35,6 +35,9 @@ struct SmallNet : torch::nn::Module {
   std::vector<SmallBlock> blocks;
   SmallBlock top = register_module("top", SmallBlock());
   torch::nn::Linear head = register_module("head", torch::nn::Linear(32, 4));
+  /// Frozen and large enough for checkpoints to share it, but changed now and then.
+  torch::Tensor table =
+      register_parameter("table", torch::zeros({64, 72}), /*requires_grad=*/false);
 };
 
 class SmallRun {
@@ -76,6 +79,7 @@ class SmallRun {
     optimizer_.zero_grad();
     loss.backward();
     optimizer_.step();
+    if (step() % 14 == 0) model_.table[step() / 14].fill_(1);
     progress_.numbers["total loss"] += loss.item<double>();
     if (++progress_.step % 3 == 0) freezer_.report(loss.item<double>());
   }

@@ -179,8 +179,8 @@ TEST_CASE("if every checkpoint is damaged, the run does not start afresh unasked
 TEST_CASE("a newer format is refused, not passed over") {
   RunFolder folder;
   folder.save(1);
-  folder.dir.write("run/step-00000002/checkpoint.json", R"({"version": 3})");
-  CHECK_FAILS(folder.checkpoints.resume(), "format version 3, and this thaw reads up to version 2");
+  folder.dir.write("run/step-00000002/checkpoint.json", R"({"version": 4})");
+  CHECK_FAILS(folder.checkpoints.resume(), "format version 4, and this thaw reads up to version 3");
 }
 
 TEST_CASE("a save that fails leaves the last checkpoint and nothing else") {

@@ -78,6 +78,8 @@ class THAW_API Checkpointer {
  public:
   /// Touches no file. An optimizer that cannot be saved, such as LBFGS, is an error. A TorchScript
   /// model runs unoptimised from now on, so that its results do not depend on how long it has run.
+  ///
+  /// The base of an adapter is never saved as it is now, so load its weights first.
   Checkpointer(const std::filesystem::path& folder, const StoredModuleRef& model,
                CheckpointOptions options = {});
 
@@ -85,6 +87,9 @@ class THAW_API Checkpointer {
   /// crash at any moment the checkpoint is whole or absent. Gradients are not saved, so call it
   /// between steps. It is an error if the folder is another run's, or holds a whole checkpoint of a
   /// later step. From the first save on, no other process can save into the folder.
+  ///
+  /// A frozen weight that has not changed is not written again: the checkpoint gets a hard link to
+  /// the file that holds it.
   std::filesystem::path save(const Progress& progress) const;
 
   /// Loads the latest whole checkpoint, or returns nothing if the folder has no checkpoint. A
@@ -93,7 +98,7 @@ class THAW_API Checkpointer {
   [[nodiscard]] std::optional<Progress> resume() const;
 
   /// Loads one checkpoint, from any folder. One that is damaged, or from another model, optimizer,
-  /// settings or a newer format, is an error, and nothing has changed.
+  /// settings, base of an adapter or a newer format, is an error, and nothing has changed.
   Progress load(const std::filesystem::path& checkpoint) const;
 
   /// The best whole checkpoint by the option `best`, if any has its metric yet.

@@ -6,9 +6,11 @@
 
 #include "core/files.h"
 #include "core/launcher.h"
+#include "train/checkpoint/frozen.h"
 #include "train/checkpoint/parts.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/together.h"
+#include "train/checkpoint/write.h"
 
 namespace thaw {
 
@@ -30,12 +32,13 @@ void warn_if_inexact(const detail::Manifest& saved, int ranks) {
 }
 
 /// Nothing if the folder has no checkpoint.
-std::optional<StoredCheckpoint> latest_whole(std::string_view caller, const fs::path& folder) {
+std::optional<StoredCheckpoint> latest_whole(std::string_view caller, const fs::path& folder,
+                                             const detail::OwnState& own_state) {
   auto entries = detail::find_checkpoints(caller, folder);
   for (size_t left = entries.size(); left-- > 0;) {
     const fs::path path = entries[left].path;
     try {
-      return StoredCheckpoint(caller, path);
+      return StoredCheckpoint(caller, path, own_state);
     } catch (const Error& error) {
       // It may only have been pruned meanwhile, by a writer in another process.
       if (auto now = detail::find_checkpoints(caller, folder); now != entries) {
@@ -106,7 +109,7 @@ struct Checkpointer::Run {
   }
 
   detail::Retention retention(std::string_view caller) const {
-    return {caller, folder, model, options, *own_checkpoints};
+    return {caller, folder, model, options, *own_checkpoints, detail::own_state_of(parts)};
   }
 
   fs::path publish(std::string_view caller, const Progress& progress,
@@ -114,6 +117,7 @@ struct Checkpointer::Run {
     detail::Manifest manifest{.progress = progress,
                               .settings = options.settings,
                               .best = options.best,
+                              .frozen = detail::find_frozen(parts, states),
                               .ranks = ranks(caller).size(),
                               .threads = at::get_num_threads()};
     for (const auto& part : parts) manifest.parts[part.name].per_rank = part.state->is_per_rank();
@@ -131,7 +135,8 @@ struct Checkpointer::Run {
     detail::clear_leftovers(caller, folder);
     const auto entry =
         detail::publish_checkpoint(caller, folder, progress.step, [&](const auto& draft) {
-          detail::write_checkpoint(caller, draft, manifest, states);
+          detail::write_checkpoint(caller, draft, manifest, states,
+                                   detail::find_checkpoints(caller, folder));
           own_checkpoints->add(draft, options.settings);
         });
     retention(caller).prune(entry);
@@ -145,17 +150,21 @@ struct Checkpointer::Run {
     std::vector<Stateful::Commit> commits;
     Progress progress;
     detail::run_on_all_ranks(caller, all, [&] {
-      if (!stored) stored.emplace(caller, path);
+      if (!stored) stored.emplace(caller, path, detail::own_state_of(parts));
       const auto changes = detail::list_changes(stored->manifest().settings, options.settings);
       if (!changes.empty()) fail(caller, path, " was saved with other settings: ", changes, ".");
       commits = detail::prepare_parts(caller, *stored, all.rank(), parts);
       progress = stored->manifest().progress;
-      progress.tensors = stored->part(detail::part_name::tensors).clone();
+      progress.tensors = stored->part(caller, detail::part_name::tensors).clone();
     });
     detail::run_on_all_ranks(caller, all, [&] {
       for (const auto& commit : commits) commit();
       if (all.rank() > 0) return;
       warn_if_inexact(stored->manifest(), all.size());
+      for (const auto& damage : stored->made_up_for()) {
+        detail::log(LogLevel::warning, "In ", path, ", ", damage,
+                    ". The model already had that weight.");
+      }
       if (std::error_code ignored;
           fs::equivalent(path / "..", folder, ignored) || path.parent_path() == folder) {
         retention(caller).adopt();
@@ -188,6 +197,7 @@ Checkpointer::Checkpointer(const fs::path& folder, const StoredModuleRef& model,
   }
   run_ = std::make_shared<Run>(Run{folder, model, std::move(options)});
   detail::check_falls_are_saved(caller, run_->options);
+  detail::note_bases(run_->parts);
 }
 
 fs::path Checkpointer::save(const Progress& progress) const {
@@ -208,7 +218,7 @@ std::optional<Progress> Checkpointer::resume() const {
   const Ranks& ranks = run_->ranks(caller);
   std::optional<StoredCheckpoint> stored;
   const auto name = detail::run_on_first_rank(caller, ranks, [&] {
-    stored = latest_whole(caller, run_->folder);
+    stored = latest_whole(caller, run_->folder, detail::own_state_of(run_->parts));
     return stored ? stored->path().filename().string() : "";
   });
   if (name.empty()) return std::nullopt;

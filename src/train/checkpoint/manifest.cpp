@@ -54,9 +54,19 @@ Json format_version(const std::filesystem::path& file) try {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Part, has_tensors, per_rank, texts)
 
+void to_json(Json& json, const FrozenWeight& weight) {
+  json = weight.file.empty() ? Json(weight.fingerprint)
+                             : Json::array({weight.fingerprint, weight.file});
+}
+
+void from_json(const Json& json, FrozenWeight& weight) {
+  weight = json.is_string() ? FrozenWeight{json} : FrozenWeight{json.at(0), json.at(1)};
+}
+
 std::string manifest_text(std::string_view caller, const Manifest& manifest) try {
   const auto& progress = manifest.progress;
-  Json json = {{"version", checkpoint_version},
+  // Version 3 adds only the frozen weights, and without them an earlier thaw can read it.
+  Json json = {{"version", manifest.frozen.empty() ? 2 : checkpoint_version},
                {"step", progress.step},
                {"data", {{"epoch", progress.data.epoch}, {"offset", progress.data.offset}}},
                {"numbers", Json::object()},
@@ -67,6 +77,7 @@ std::string manifest_text(std::string_view caller, const Manifest& manifest) try
                {"threads", manifest.threads}};
   for (const auto& [name, number] : progress.numbers)
     json["numbers"][name] = number_to_json(number);
+  if (!manifest.frozen.empty()) json["frozen"] = manifest.frozen;
   if (const auto& best = manifest.best) {
     json["best"] = {{"metric", best->metric}, {"maximize", best->maximize}, {"keep", best->keep}};
   }
@@ -105,6 +116,7 @@ Manifest read_manifest(std::string_view caller, const std::filesystem::path& fil
     } else {
       json.at("parts").get_to(manifest.parts);
     }
+    if (json.contains("frozen")) json.at("frozen").get_to(manifest.frozen);
   } catch (const Json::exception& error) {
     fail(caller, file, " does not describe a checkpoint: ", error.what(), ".");
   }

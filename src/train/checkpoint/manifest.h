@@ -10,7 +10,7 @@
 
 namespace thaw::detail {
 
-inline constexpr int64_t checkpoint_version = 2;
+inline constexpr int64_t checkpoint_version = 3;
 
 namespace part_name {
 inline constexpr auto model = "model";
@@ -25,6 +25,15 @@ inline constexpr auto has_tracker_key = "has_tracker";
 
 using Settings = std::map<std::string, std::string>;
 
+/// A tensor that is not in the file of its part.
+struct FrozenWeight {
+  std::string fingerprint;
+  std::string file;  ///< Empty for the base of an adapter, which is not saved.
+
+  bool operator==(const FrozenWeight&) const = default;
+};
+using FrozenWeights = std::map<std::string, FrozenWeight>;
+
 struct Manifest {
   struct Part {
     bool has_tensors = false;  ///< In a file named for the part.
@@ -36,6 +45,7 @@ struct Manifest {
   Settings settings;
   std::optional<KeepBest> best;  ///< What the run that saved it ranked by.
   std::map<std::string, Part> parts;
+  std::map<std::string, FrozenWeights> frozen;  ///< For each part that has any.
   int64_t ranks = 1;
   int64_t threads = 1;
 };

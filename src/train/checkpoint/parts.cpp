@@ -160,6 +160,13 @@ std::vector<RunPart> list_parts(const ModuleRef& model, const CheckpointOptions&
   return parts;
 }
 
+OwnState own_state_of(const std::vector<RunPart>& parts) {
+  return [&parts](const std::string& name) {
+    const auto part = std::ranges::find(parts, name, &RunPart::name);
+    return part == parts.end() ? StateDict() : part->state->state_dict();
+  };
+}
+
 void check_falls_are_saved(std::string_view caller, const CheckpointOptions& options) {
   std::unordered_set<const RateFalls*> saved;
   for (const auto& [_, ref] : options.state) {
@@ -219,7 +226,7 @@ std::vector<Stateful::Commit> prepare_parts(std::string_view caller, const Store
     }
     const bool per_rank = manifest.parts.at(part.name).per_rank;
     if (per_rank && rank >= manifest.ranks) continue;
-    StateDict saved = stored.part(part.name);
+    StateDict saved = stored.part(caller, part.name);
     if (per_rank) saved = take_under(saved, std::to_string(rank));
     const auto refuse = [&](std::string_view cause) {
       fail(caller, "cannot load ", quote(part.name), " from ", stored.path(), ": ", cause);

@@ -27,6 +27,12 @@ std::optional<std::string> find_model_difference(const StateDict& saved, const S
 /// Whether a StateRef made it of one of libtorch's schedulers.
 bool is_scheduler_state(const Stateful& state);
 
+/// Null unless a StateRef made it of a model.
+const ModuleRef* model_of(const Stateful& state);
+
+/// It refers to `parts`.
+OwnState own_state_of(const std::vector<RunPart>& parts);
+
 /// In the order of loading. The model is first, since only its hooks can still refuse then.
 std::vector<RunPart> list_parts(const ModuleRef& model, const CheckpointOptions& options);
 

@@ -6,13 +6,13 @@
 #include <set>
 
 #include <thaw/core/tree.h>
-#include <thaw/formats/read.h>
 #include <thaw/weights/load.h>
 
 #include "compat/tensor.h"
 #include "core/checksum.h"
+#include "formats/parsers.h"
+#include "train/checkpoint/frozen.h"
 #include "train/checkpoint/parts.h"
-#include "train/checkpoint/stored.h"
 
 namespace thaw::detail {
 
@@ -27,8 +27,8 @@ struct WholeCheckpoint {
 };
 
 /// Nothing if it is damaged.
-std::optional<WholeCheckpoint> verified(std::string_view caller, const CheckpointEntry& entry) try {
-  const StoredCheckpoint stored(caller, entry.path);
+std::optional<WholeCheckpoint> verified(const Retention& run, const CheckpointEntry& entry) try {
+  const StoredCheckpoint stored(run.caller, entry.path, run.own_state);
   return WholeCheckpoint{entry, stored.manifest().progress.numbers, stored.manifest().best};
 } catch (const DamagedCheckpoint&) {
   return std::nullopt;
@@ -36,13 +36,18 @@ std::optional<WholeCheckpoint> verified(std::string_view caller, const Checkpoin
 
 /// How the run that saved it differs from this one, as a clause.
 std::optional<std::string> find_run_difference(const Retention& run, const fs::path& checkpoint) {
-  const auto saved = read_manifest(run.caller, checkpoint / manifest_file);
+  auto saved = read_manifest(run.caller, checkpoint / manifest_file);
   if (const auto changes = list_changes(saved.settings, run.options.settings); !changes.empty()) {
     return "with other settings: " + changes;
   }
-  const auto weights = read_state_dict(checkpoint / part_file(part_name::model),
-                                       {.device = at::kCPU, .format = "safetensors", .map = true});
-  const auto difference = find_model_difference(weights, state_dict(run.model));
+  StateDict own = state_dict(run.model);
+  const FrozenWeights& frozen = saved.frozen[part_name::model];
+  auto difference = find_layout_difference(frozen, own);
+  if (!difference) {
+    for (const auto& [name, _] : frozen) own.erase(name);
+    const auto file = Source::open(checkpoint / part_file(part_name::model), /*map=*/true);
+    difference = find_model_difference(parse_safetensors(file), own);
+  }
   return difference ? std::optional("of another model: " + *difference) : std::nullopt;
 }
 
@@ -135,7 +140,7 @@ void Retention::check_may_save(int64_t step) const {
     return own_checkpoints.has(entry.path, options.settings);
   });
   for (const auto& entry : std::views::reverse(entries)) {
-    if ((has_own && entry.step <= step) || !verified(caller, entry)) continue;
+    if ((has_own && entry.step <= step) || !verified(*this, entry)) continue;
     const auto difference = has_own ? std::nullopt : find_run_difference(*this, entry.path);
     if (difference) {
       fail(caller, folder, " holds the checkpoints of another run, ", *difference,
@@ -170,7 +175,7 @@ void Retention::prune(const CheckpointEntry& newest) const {
   std::vector<WholeCheckpoint> whole;
   for (const auto& entry : own) {
     warn_on_failure([&] {
-      if (auto checkpoint = verified(caller, entry)) {
+      if (auto checkpoint = verified(*this, entry)) {
         whole.push_back(std::move(*checkpoint));
       } else {
         set_aside(caller, entry.path);
@@ -210,7 +215,7 @@ void Retention::prune(const CheckpointEntry& newest) const {
 std::optional<fs::path> Retention::best() const {
   std::vector<WholeCheckpoint> whole;
   for (const auto& entry : find_checkpoints(caller, folder)) {
-    if (auto checkpoint = verified(caller, entry)) whole.push_back(std::move(*checkpoint));
+    if (auto checkpoint = verified(*this, entry)) whole.push_back(std::move(*checkpoint));
   }
   const auto order = ranked(whole, *options.best);
   if (!order.empty()) return order.front().entry.path;

@@ -11,6 +11,7 @@
 
 #include "train/checkpoint/folder.h"
 #include "train/checkpoint/manifest.h"
+#include "train/checkpoint/stored.h"
 
 namespace thaw::detail {
 
@@ -46,6 +47,7 @@ struct Retention {
   const ModuleRef& model;
   const CheckpointOptions& options;
   RunCheckpoints& own_checkpoints;
+  OwnState own_state;
 
   /// After a load from the folder: its checkpoints of this model and these settings are the run's.
   void adopt() const;

@@ -9,11 +9,11 @@
 #include <thaw/train/state_ref.h>
 
 #include "compat/members.h"
+#include "compat/swapped.h"
 #include "core/messages.h"
 #include "hooks/script_executor.h"
 #include "train/checkpoint/parts.h"
 #include "train/optim/load_count.h"
-#include "train/optim/swapped.h"
 #include "weights/plan.h"
 
 namespace thaw {
@@ -36,6 +36,8 @@ class ModuleState final : public Stateful {
   explicit ModuleState(ModuleRef model) : model_(std::move(model)) {
     detail::use_simple_executor(model_);
   }
+
+  const ModuleRef& model() const { return model_; }
 
   StateDict state_dict() const override {
     for (const auto& [_, parameter] : named_parameters(model_)) {
@@ -140,6 +142,11 @@ std::optional<std::string> detail::find_model_difference(const StateDict& saved,
 
 bool detail::is_scheduler_state(const Stateful& state) {
   return dynamic_cast<const SchedulerState*>(&state) != nullptr;
+}
+
+const ModuleRef* detail::model_of(const Stateful& state) {
+  const auto* module = dynamic_cast<const ModuleState*>(&state);
+  return module ? &module->model() : nullptr;
 }
 
 StateRef::StateRef(Stateful* state) : state_(std::shared_ptr<void>(), not_null(state)) {}

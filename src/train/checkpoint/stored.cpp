@@ -1,12 +1,10 @@
 #include "train/checkpoint/stored.h"
 
-#include <thaw/formats/safetensors.h>
-
 #include "core/checksum.h"
 #include "core/files.h"
 #include "core/paths.h"
 #include "formats/parsers.h"
-#include "formats/sparse.h"
+#include "train/checkpoint/frozen.h"
 
 namespace thaw::detail {
 
@@ -33,22 +31,6 @@ std::vector<std::string> usual_files() {
           part_file(part_name::random), part_file(part_name::tensors)};
 }
 
-void write_checkpoint(std::string_view caller, const fs::path& folder, const Manifest& manifest,
-                      const std::map<std::string, StateDict>& tensors) {
-  write_file(caller, folder / manifest_file, manifest_text(caller, manifest));
-  std::map<std::string, StateDict> files;
-  for (const auto& name : usual_files()) files[name] = {};
-  for (const auto& [part, own] : tensors) {
-    for (const auto& [name, tensor] : own) files[part_file(part)].insert(name, tensor);
-  }
-  std::string checksums;  // As `xxh128sum` prints them.
-  for (const auto& [name, content] : files) {
-    if (name != manifest_file) write_safetensors(folder / name, split_sparse_tensors(content));
-    checksums += concat(file_checksum(caller, folder / name), "  ", name, "\n");
-  }
-  write_file(caller, folder / checksums_file, checksums);
-}
-
 std::map<std::string, std::string> read_checksums(std::string_view caller, const fs::path& file) {
   const std::string text = read_file(caller, file, max_checksums_bytes);
   auto lines = split(text, '\n');
@@ -63,26 +45,17 @@ std::map<std::string, std::string> read_checksums(std::string_view caller, const
   return checksums;
 }
 
-StoredCheckpoint::StoredCheckpoint(std::string_view caller, fs::path path)
-    : path_(std::move(path)) {
+StoredCheckpoint::StoredCheckpoint(std::string_view caller, fs::path path, OwnState own_state)
+    : path_(std::move(path)), own_state_(std::move(own_state)) {
   refuse_dangling_link(caller, path_);
   refuse_newer_format(caller, path_ / manifest_file);
-  const auto require = [&](const std::string& name) {
-    if (is_missing(path_ / name)) throw DamagedCheckpoint(caller, path_, name + " is missing");
-  };
-  require(checksums_file);
+  if (is_missing(path_ / checksums_file)) {
+    throw DamagedCheckpoint(caller, path_, concat(checksums_file, " is missing"));
+  }
   const auto checksums = read_checksums(caller, path_ / checksums_file);
   const auto verify = [&](const std::string& name) {
-    if (files_.contains(name)) return;
-    require(name);
-    try {
-      files_.emplace(name, Source::open(path_ / name, /*map=*/true));
-    } catch (const Error& error) {
-      fail(caller, error.cause());
-    }
-    if (!checksums.contains(name) || checksums.at(name) != file_checksum(caller, path_ / name)) {
-      throw DamagedCheckpoint(caller, path_, name + " does not match its checksum");
-    }
+    if (const auto damage = try_open(caller, name, checksums))
+      throw DamagedCheckpoint(caller, path_, *damage);
   };
   for (const auto& name : usual_files()) verify(name);
   try {
@@ -93,12 +66,77 @@ StoredCheckpoint::StoredCheckpoint(std::string_view caller, fs::path path)
   for (const auto& [name, part] : manifest_.parts) {
     if (part.has_tensors) verify(part_file(name));
   }
+  for (const auto& [name, _] : manifest_.frozen) open_frozen(caller, name, checksums);
 }
 
-StateDict StoredCheckpoint::part(const std::string& name) const {
+std::optional<std::string> StoredCheckpoint::try_open(std::string_view caller,
+                                                      const std::string& name,
+                                                      const Checksums& checksums) {
+  if (files_.contains(name)) return std::nullopt;
+  if (!is_plain_file_name(name) || is_missing(path_ / name)) return printable(name) + " is missing";
+  const Source source = [&] {
+    try {
+      return Source::open(path_ / name, /*map=*/true);
+    } catch (const Error& error) {
+      fail(caller, error.cause());
+    }
+  }();
+  if (!checksums.contains(name) || checksums.at(name) != file_checksum(caller, path_ / name)) {
+    return printable(name) + " does not match its checksum";
+  }
+  files_.emplace(name, source);
+  return std::nullopt;
+}
+
+void StoredCheckpoint::open_frozen(std::string_view caller, const std::string& part,
+                                   const Checksums& checksums) {
+  std::optional<StateDict> own;
+  for (const auto& [name, weight] : manifest_.frozen.at(part)) {
+    const auto damage =
+        weight.file.empty() ? std::nullopt : try_open(caller, weight.file, checksums);
+    if (!damage) continue;
+    if (!own) own = own_state_(part);
+    if (!own->contains(name) || fingerprint_of(own->at(name)) != weight.fingerprint) {
+      throw DamagedCheckpoint(caller, path_, *damage);
+    }
+    made_up_for_.push_back(*damage);
+  }
+}
+
+StateDict StoredCheckpoint::part(std::string_view caller, const std::string& name) const {
   const Manifest::Part& part = manifest_.parts.at(name);
   StateDict saved = part.has_tensors ? parse_safetensors(files_.at(part_file(name))) : StateDict();
   saved.metadata() = part.texts;
+  if (!manifest_.frozen.contains(name)) return saved;
+
+  FrozenWeights unsaved;
+  for (const auto& [tensor, weight] : manifest_.frozen.at(name)) {
+    if (!files_.contains(weight.file)) {
+      unsaved.emplace(tensor, weight);
+    } else if (!saved.contains(tensor)) {
+      // Tied names must come from one reading of their file, to stay tied.
+      for (const auto& [each, values] : parse_safetensors(files_.at(weight.file)))
+        saved.set(each, values);
+    }
+  }
+  if (unsaved.empty()) return saved;
+
+  const StateDict own = own_state_(name);
+  if (const auto difference = find_layout_difference(unsaved, own)) {
+    fail(caller, path_, " is from another model: ", *difference, ".");
+  }
+  std::vector<std::string> others;
+  for (const auto& [tensor, weight] : unsaved) {
+    if (fingerprint_of(own.at(tensor)) != weight.fingerprint) others.push_back(tensor);
+    // A load refuses to copy nothing but a model's own memory.
+    saved.set(tensor, saved.empty() ? own.at(tensor).clone() : own.at(tensor));
+  }
+  if (!others.empty()) {
+    fail(caller, path_,
+         " holds an adapter that was trained on another base. This model has other values in ",
+         others.size(), " of the base's ", unsaved.size(), " weights: ", quote_list(others, 3),
+         ". Build it from the same pretrained weights, and with the same seed for any new ones.");
+  }
   return saved;
 }
 
