@@ -65,7 +65,7 @@ def make_model(kind: str, folder: Path) -> None:
 def export(source: Path, out: Path) -> Path:
     """In this process, which has already imported what the exporter needs."""
     exporter = runpy.run_path(str(BIN / "thaw-export"))
-    exporter["export"](str(source), "classify", out, labels=None, token_types=False)
+    exporter["export"](str(source), "classify", out, labels=None, token_types=None)
     return out
 
 
@@ -225,12 +225,11 @@ def check_new_weights_and_schedule(graph: Path) -> None:
 
 
 def check_refusals(graph: Path) -> None:
-    bpe = {"type": "BPE", "vocab": {}, "merges": []}
     for file, changes, cause in (
         ("thaw-export.json", {"task": "tokens"}, 'exported for the task "tokens"'),
         ("thaw-export.json", {"version": 2}, "is of version 2"),
         ("thaw-export.json", {"head": None}, 'no usable "head"'),
-        ("tokenizer.json", {"model": bpe}, '"BPE", which is not supported'),
+        ("tokenizer.json", {"normalizer": {"type": "Rot13"}}, '"Rot13"'),
     ):
         require(cause in refusal(edited(graph, file, **changes)), f"refused: {cause}")
     require("--from-scratch" in refusal(graph, "--from-scratch"), "refused: --from-scratch")
@@ -240,17 +239,17 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     shutil.rmtree(WORK, ignore_errors=True)
-    sources = {"distilbert": WORK / "a user's $model", "mpnet": WORK / "mpnet-source"}
+    sources = {"distilbert": WORK / "distilbert-source", "mpnet": WORK / "a user's $model"}
     for kind, source in sources.items():
         make_model(kind, source)
 
     # One is exported by the command that the trainer's refusal prints, beside the other.
     path = os.pathsep.join([str(BIN), str(Path(sys.executable).parent), os.environ["PATH"]])
-    printed = refusal(sources["distilbert"]).splitlines()[-1]
+    printed = refusal(sources["mpnet"]).splitlines()[-1]
     with subprocess.Popen(printed, shell=True, env=os.environ | {"PATH": path}) as shell:
-        graphs = {"mpnet": export(sources["mpnet"], WORK / "mpnet-export")}
+        graphs = {"distilbert": export(sources["distilbert"], WORK / "distilbert-export")}
     require(shell.returncode == 0, f"this runs: {printed.strip()}")
-    graphs["distilbert"] = WORK / "exported-model"
+    graphs["mpnet"] = WORK / "exported-model"
 
     for kind, source in sources.items():
         check_training(kind, source, graphs[kind])

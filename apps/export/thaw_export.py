@@ -32,6 +32,7 @@ Inputs = dict[str, torch.Tensor]
 GRAPH = "model.pt2"
 DESCRIPTION = "thaw-export.json"
 IGNORED = -100
+TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model")
 # Modules that thaw leaves out in eval mode, by a part of their class's name.
 DROPPING = ("DropPath", "StochasticDepth", "DropBlock", "Dropout")
 
@@ -155,6 +156,8 @@ def record(subject: Subject) -> ExportedProgram:
                 f"the model calls {node.target}, and thaw runs only ATen's operators"
             )
     program.graph_module.meta["custom"] = {"training": True}
+    if subject.takes_token_types:  # As in transformers, a caller may leave them out.
+        program.graph_module.meta["custom"]["zeros_like"] = {"token_type_ids": "input_ids"}
     strip(program)
     return program
 
@@ -215,7 +218,7 @@ def compare(graph: Any, subject: Subject, inputs: Inputs, case: str) -> None:
 def check_causal(subject: Subject) -> None:
     ids = subject.inputs(2, 7)["input_ids"]
     ids[1, :4] = ids[0, :4]
-    logits = subject.model(input_ids=ids).logits[:, :4]
+    logits = subject.model(input_ids=ids).logits[:, :4].detach()
     if not torch.allclose(logits[0], logits[1], rtol=0, atol=1e-4 * float(logits.abs().max())):
         raise RefusalError(
             "this model sees later tokens, so it is not causal. Use --task masked-lm, "
@@ -279,10 +282,14 @@ def load(source: str, task: Task, labels: int | None) -> tuple[Subject, Any, lis
     """The model, its tokenizer or image processor, and the weights that its folder lacked."""
     config = transformers.AutoConfig.from_pretrained(source)
     config.use_cache = False
+    if task.labels == "score":
+        labels = labels or 1
+    elif "Classification" in task.auto_class and task.labels != "set" and config.num_labels < 2:
+        labels = labels or 2  # The folder's head gives a score, and no softmax can choose from one.
+    if labels:
+        config.num_labels = labels
     if task.problem_type:
         config.problem_type = task.problem_type
-    if labels or task.labels == "score":
-        config.num_labels = labels or 1
     if any(rate for name, rate in vars(config).items() if name.endswith("layerdrop")):
         warn("LayerDrop is left out: a graph runs all its layers")
 
@@ -290,21 +297,15 @@ def load(source: str, task: Task, labels: int | None) -> tuple[Subject, Any, lis
     if task.takes_images:
         with contextlib.suppress(OSError, ValueError, ImportError):
             processor = transformers.AutoImageProcessor.from_pretrained(source)
-    elif (
-        not Path(source).is_dir()
-        or any(Path(source).glob("tokenizer*"))
-        or any(Path(source).glob("vocab*"))
-    ):
+    elif not Path(source).is_dir() or any(any(Path(source).glob(n)) for n in TOKENIZER_FILES):
         processor = transformers.AutoTokenizer.from_pretrained(source)
-    if (
-        task.problem_type
-        and not task.takes_images
-        and getattr(config, "pad_token_id", None) is None
-    ):
-        candidates = (
-            getattr(processor, "pad_token_id", None),
-            getattr(config, "eos_token_id", None),
-        )
+    # A decoder finds the last token of a row by it.
+    if task.problem_type and not task.takes_images:
+        candidates = [
+            getattr(holder, name, None)
+            for name in ("pad_token_id", "eos_token_id")
+            for holder in (config, processor)
+        ]
         config.pad_token_id = next((id_ for id_ in candidates if isinstance(id_, int)), None)
 
     only_encodes = task.labels is None and getattr(config, "is_encoder_decoder", False)
@@ -315,7 +316,7 @@ def load(source: str, task: Task, labels: int | None) -> tuple[Subject, Any, lis
         source,
         config=config,
         dtype=torch.float32,
-        ignore_mismatched_sizes=labels is not None or task.labels == "score",
+        ignore_mismatched_sizes=labels is not None,
         output_loading_info=True,
         **({"experts_implementation": "batched_mm"} if has_experts else {}),
     )
@@ -348,13 +349,24 @@ def check_destination(out: Path) -> list[str]:
     return [path.name for path in out.iterdir()]
 
 
-def export(source: str, task: str, out: Path, labels: int | None, token_types: bool) -> None:
+def save_config(subject: Subject, source: str, folder: Path) -> None:
+    """It goes on to the trained model, which should generate with a cache again."""
+    config = subject.model.config
+    config.architectures = [type(subject.model).__name__]
+    config.use_cache = getattr(transformers.AutoConfig.from_pretrained(source), "use_cache", False)
+    config.save_pretrained(folder)
+
+
+def export(source: str, task: str, out: Path, labels: int | None, token_types: bool | None) -> None:
+    """Without a choice of `token_types`, a model takes them if they tell a pair of texts apart."""
     earlier = check_destination(out)
     torch.manual_seed(0)
     subject, processor, new = load(source, TASKS[task], labels)
-    subject.takes_token_types = token_types
-    if token_types and not getattr(subject.model.config, "type_vocab_size", 0):
+    types = getattr(subject.model.config, "type_vocab_size", None) or 0
+    if token_types and not types:
         raise RefusalError("--token-types: this model has no token types")
+    takes_pairs = subject.task.problem_type is not None and not subject.task.takes_images
+    subject.takes_token_types = takes_pairs and types > 1 if token_types is None else token_types
 
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".thaw-export-") as draft:
@@ -364,10 +376,11 @@ def export(source: str, task: str, out: Path, labels: int | None, token_types: b
             check_pretrained(new, structure["below_layers"] + structure["layers"])
             torch.export.save(record(subject), folder / GRAPH)
             check(torch.export.load(folder / GRAPH), subject)
-        subject.model.config.architectures = [type(subject.model).__name__]
-        subject.model.config.save_pretrained(folder)
+        save_config(subject, source, folder)
         if processor is not None:
             processor.save_pretrained(folder)
+        if not subject.task.takes_images and not (folder / "tokenizer.json").exists():
+            warn("the model has no tokenizer.json, so thaw-finetune may not be able to train it")
         files = sorted([DESCRIPTION, *(path.name for path in folder.iterdir())])
         description = {"version": 1, "task": task, **structure, "new_weights": new, "files": files}
         (folder / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n", "utf-8")
@@ -389,7 +402,11 @@ def main() -> int:
     parser.add_argument("--task", required=True, choices=TASKS)
     parser.add_argument("--out", required=True, type=Path, help="the folder to write")
     parser.add_argument("--labels", type=int, help="the classes of a new head")
-    parser.add_argument("--token-types", action="store_true", help="take token_type_ids, for pairs")
+    parser.add_argument(
+        "--token-types",
+        action=argparse.BooleanOptionalAction,
+        help="take token_type_ids. Default: if the task takes pairs, and the model has two types",
+    )
     arguments = parser.parse_args()
     task = TASKS[arguments.task]
     if arguments.labels is not None:

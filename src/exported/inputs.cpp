@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include <ATen/ops/zeros_like.h>
+
 #include "core/messages.h"
 
 namespace thaw::detail::exported {
@@ -128,6 +130,11 @@ Tensors ordered_inputs(const Program& program, const StateDict& inputs) {
            " is given by name and by position.");
     }
     ordered[index] = tensor;
+  }
+  for (size_t i = 0; i < ordered.size(); ++i) {
+    const auto like = program.inputs[i].zeros_like;
+    if (!ordered[i].defined() && like && ordered[*like].defined())
+      ordered[i] = at::zeros_like(ordered[*like]);
   }
   return ordered;
 }

@@ -54,6 +54,8 @@ struct Input {
   /// Among the leaves of all arguments.
   size_t leaf = 0;
   ValueId value = 0;
+  /// If it is left out, it is zeros like the input of this index.
+  std::optional<size_t> zeros_like;
 };
 
 struct Output {

@@ -53,7 +53,7 @@ class ProgramReader {
     reader_.read_nodes(scope_);
     read_outputs();
     read_constraints();
-    read_declared_mode();
+    read_declarations();
     return std::move(program_);
   }
 
@@ -217,12 +217,24 @@ class ProgramReader {
     }
   }
 
-  /// program.graph_module.meta["custom"] = {"training": model.training}
-  void read_declared_mode() {
+  /// program.graph_module.meta["custom"] = {"training": model.training, "zeros_like": {...}}
+  void read_declarations() {
     const std::string text = module_.value("metadata", Json::object()).value("custom", "{}");
     const Json custom = parse_json(loading, text, "its metadata");
     if (const auto mode = custom.find("training"); mode != custom.end() && mode->is_boolean()) {
       program_.was_training = mode->get<bool>();
+    }
+    const auto optional = custom.find("zeros_like");
+    if (optional == custom.end() || !optional->is_object()) return;
+    const auto input_named = [&](const std::string& name) {
+      const auto found = std::ranges::find(program_.inputs, name, &Input::name);
+      if (found == program_.inputs.end())
+        fail(loading, "has no input ", quote(name), " for its \"zeros_like\".");
+      return found;
+    };
+    for (const auto& [name, like] : optional->items()) {
+      input_named(name)->zeros_like =
+          input_named(like.get<std::string>()) - program_.inputs.begin();
     }
   }
 

@@ -38,6 +38,7 @@ TINY = {
     "distilbert": ("distilbert", "masked-lm", TEXT | {"hidden_dim": 24}),
     "modernbert": ("modernbert", "tokens", TEXT | TOKENS | {"local_attention": 4}),
     "mpnet": ("mpnet", "classify", TEXT),
+    "pairs": ("electra", "classify", TEXT | {"embedding_size": 8}),
     "decoder": ("gpt2", "classify", SIZES | TOKENS | {"vocab_size": 50, "pad_token_id": 2}),
     "t5": ("t5", "seq2seq", SIZES | {"vocab_size": 50, "d_ff": 24, "decoder_start_token_id": 0}),
     "vit": ("vit", "classify-images", SIZES | {"intermediate_size": 24, "image_size": 32}),
@@ -113,7 +114,8 @@ def write_cases(folder, model, cases, call=lambda model, inputs: model(**inputs)
 
 
 def export_with_tool(source, task, folder):
-    tool.export(str(source), task, folder, None, False)
+    # "pairs" takes token types, which its cases leave out.
+    tool.export(str(source), task, folder, None, None if folder.name == "pairs" else False)
     torch.manual_seed(0)
     subject, _, _ = tool.load(str(source), tool.TASKS[task], None)
     cases = {
