@@ -18,6 +18,11 @@ int main() {
          tokenizer = thaw::text::load_tokenizer(arguments.at("folder").get<std::string>());
          return Json();
        }},
+      {"save",
+       [&](const Json& arguments) {
+         tokenizer->save(arguments.at("folder").get<std::string>());
+         return Json();
+       }},
       {"texts",
        [&](const Json& arguments) {
          arguments.at("texts").get_to(texts);

@@ -25,8 +25,6 @@ if(thaw_missing)
   message(FATAL_ERROR "thaw needs Oniguruma. Install it, or add its prefix to CMAKE_PREFIX_PATH.")
 endif()
 find_path(THAW_RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
-find_path(THAW_ONIGURUMA_INCLUDE_DIR oniguruma.h REQUIRED)
-find_library(THAW_ONIGURUMA_LIBRARY onig REQUIRED)
 
 # thaw::parallel is built wherever there is an MPI, unless the option says otherwise.
 if(THAW_BUILD_PARALLEL OR NOT DEFINED THAW_BUILD_PARALLEL)

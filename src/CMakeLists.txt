@@ -15,7 +15,7 @@ target_link_libraries(thaw_torchless PRIVATE spdlog::spdlog hwy::hwy)
 
 thaw_add_library(thaw thaw)
 thaw_add_folders(thaw core compat ops hooks random formats analysis softmax probe freeze weights
-  fast recompute inspect train exported parallel)
+  fast adapt recompute inspect train autofreeze exported parallel)
 get_target_property(sources thaw SOURCES)
 list(FILTER sources EXCLUDE REGEX "/core/logging/|/parallel/mpi/")
 set_target_properties(thaw PROPERTIES SOURCES "${sources};$<TARGET_OBJECTS:thaw_torchless>")
@@ -25,7 +25,8 @@ target_include_directories(thaw SYSTEM PRIVATE
 # libstdc++ ahead of it makes a program take the real ones.
 target_link_libraries(thaw
   PUBLIC $<$<PLATFORM_ID:Linux>:stdc++> torch Eigen3::Eigen
-  PRIVATE spdlog::spdlog hwy::hwy Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  PRIVATE spdlog::spdlog hwy::hwy Threads::Threads ZLIB::ZLIB oniguruma::onig
+    ${CMAKE_DL_LIBS})
 
 if(THAW_BUILD_TEXT)
   # Apart from libtorch too, which may ship the headers of another Protobuf.
@@ -45,7 +46,8 @@ if(THAW_BUILD_TEXT)
   get_target_property(sources thaw_text SOURCES)
   list(FILTER sources EXCLUDE REGEX "/model_proto.cpp$")
   set_property(TARGET thaw_text PROPERTY SOURCES ${sources} $<TARGET_OBJECTS:thaw_model_proto>)
-  target_link_libraries(thaw_text PUBLIC thaw PRIVATE sentencepiece utf8proc::utf8proc ${protobuf})
+  target_link_libraries(thaw_text
+    PUBLIC thaw PRIVATE oniguruma::onig sentencepiece utf8proc::utf8proc ${protobuf})
 endif()
 
 if(THAW_BUILD_PARALLEL)

@@ -48,7 +48,7 @@ instrument(formats src/formats/entries.cpp src/formats/folder.cpp src/formats/id
   src/formats/export_archive.cpp)
 instrument(exported src/exported/*.cpp)
 instrument(schedule src/freeze/model_paths.cpp src/freeze/pla*.cpp src/freeze/schedule*.cpp)
-instrument(tokenizer src/text/tokenizer/*.cpp)
+instrument(tokenizer src/text/tokenizer/*.cpp src/text/tokenizer/*/*.cpp)
 instrument(table apps/common/table/*.cpp)
 
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL entry.cpp

@@ -15,8 +15,9 @@ namespace {
 
 constexpr std::string_view file_separator = "\n@@@";
 constexpr const char* tokenizer_files[] = {
-    "vocab.txt",   "sentencepiece.bpe.model", "tokenizer.json",   "tokenizer_config.json",
-    "config.json", "special_tokens_map.json", "added_tokens.json"};
+    "vocab.txt",   "sentencepiece.bpe.model", "tokenizer.json",    "tokenizer_config.json",
+    "config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+    "merges.txt"};
 
 struct ScratchFolder {
   ScratchFolder() {
@@ -42,17 +43,27 @@ std::string_view unpack_folder(std::string_view bytes, const std::filesystem::pa
   return bytes;
 }
 
+void check_tokenizer(const text::Tokenizer& tokenizer, std::string_view text) {
+  const text::Encoding row = tokenizer.encode(text, {.offsets = true});
+  require(row.ids == tokenizer.encode(text).ids, "asking for offsets changes no id");
+  for (const int64_t id : row.ids) require(id >= 0 && id < tokenizer.size(), "ids are in range");
+  for (const auto [begin, end] : row.offsets) {
+    require(begin >= 0 && begin <= end && end <= std::ssize(text), "offsets are within the text");
+  }
+  text::StreamDecoder stream(tokenizer);
+  nlohmann::json pieces = {tokenizer.decode(row.ids)};
+  for (const int64_t id : row.ids) pieces.push_back(stream.push(id));
+  pieces.dump();  // Throws unless they are UTF-8.
+  tokenizer.encode_words({std::string(text), ""});
+  require(tokenizer.encode_pair(text, text, {.max_length = 9}).ids.size() <= 9,
+          "a pair is never longer than asked");
+}
+
 bool run_tokenizer(std::string_view bytes) {
   static const ScratchFolder folder;
   const std::string_view text = unpack_folder(bytes, folder.path);
   try {
-    const auto loaded = text::load_tokenizer(folder.path);
-    const auto ids = loaded->encode(text).ids;
-    for (const int64_t id : ids)
-      require(id >= 0 && id < loaded->size(), "ids are in the vocabulary");
-    loaded->decode(ids);
-    require(loaded->encode_pair(text, text, {.max_length = 9}).ids.size() <= 9,
-            "a pair is never longer than asked");
+    check_tokenizer(*text::load_tokenizer(folder.path), text);
     return true;
   } catch (const Error&) {
     return false;
@@ -84,7 +95,31 @@ std::string short_description(const std::string& model) {
   return json.dump();
 }
 
+/// The stages of a tiny tokenizer, around a model of a few tokens.
+std::string short_pipeline(const std::string& name, std::string_view model) {
+  auto json = nlohmann::json::parse(fixture_bytes("tokenizers/" + name + "/tokenizer.json"));
+  json["model"] = nlohmann::json::parse(model);
+  json["added_tokens"] = nlohmann::json::parse(
+      R"([{"id":0,"content":"<new>","lstrip":true,"rstrip":true,"normalized":true}])");
+  return json.dump();
+}
+
 std::vector<std::string> tokenizer_seeds() {
+  const std::string ids = R"({"<new>":0,"?":1,"l":2,"o":3,"ll":4,"llo":5,"Ġ":6,"▁":7,"o</w>":8,)"
+                          R"("<0xC3>":9,"<0xB6>":10,"Ã":11,"¶":12})";
+  const std::string bpe = R"({"type":"BPE","unk_token":"?","fuse_unk":true,"byte_fallback":true,)"
+                          R"("ignore_merges":true,"end_of_word_suffix":"</w>",)"
+                          R"("continuing_subword_prefix":"","merges":["l l",["ll","o"]],"vocab":)" +
+                          ids + "}";
+  const std::string unigram = R"({"type":"Unigram","unk_id":1,"byte_fallback":true,"vocab":)"
+                              R"([["<new>",0],["?",0],["l",-1],["ll",-2],["▁",-1],["<0x48>",0]]})";
+  const std::string other_stages =
+      R"({"normalizer":{"type":"Sequence","normalizers":[{"type":"NFKD"},{"type":"StripAccents"},)"
+      R"({"type":"Nmt"},{"type":"ByteLevel"}]},"pre_tokenizer":{"type":"Sequence","pretokenizers":)"
+      R"([{"type":"Whitespace"},{"type":"Punctuation"},{"type":"FixedLength","length":3},)"
+      R"({"type":"Digits"}]},"decoder":{"type":"BPEDecoder","suffix":"o"},)"
+      R"("model":{"type":"WordLevel","unk_token":"?","vocab":)" +
+      ids + "}}";
   const std::string words = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nhello\nplay\n##ing\n,\n";
   return {
       pack_folder({{0, words},
@@ -94,6 +129,17 @@ std::vector<std::string> tokenizer_seeds() {
       pack_folder({{0, words},
                    {5, R"({"unk_token":{"content":"[UNK]"},"additional_special_tokens":["<x>"]})"},
                    {6, R"({"<new>":9})"}}),
+      pack_folder({{7, ids},
+                   {8, "#version: 0.2\nl l\nll o\n"},
+                   {3, R"({"tokenizer_class":"RobertaTokenizer","add_prefix_space":true})"}}),
+      pack_folder({{2, short_pipeline("llama3", bpe)}}),
+      pack_folder({{2, short_pipeline("roberta", bpe)}}),
+      pack_folder({{2, short_pipeline("clip", bpe)}, {4, R"({"model_type":"clip"})"}}),
+      pack_folder({{2, short_pipeline("llama", bpe)}}),
+      pack_folder({{2, short_pipeline("mistral", bpe)}}),
+      pack_folder({{2, short_pipeline("t5", unigram)}}),
+      pack_folder({{2, short_pipeline("deberta", unigram)}}),
+      pack_folder({{2, other_stages}}),
       pack_folder({{2, short_description("tiny-bert")}}),
       pack_folder({{2, short_description("tiny-xlm-roberta")}}),
       pack_folder({{1, fixture_bytes("models/tiny-xlm-roberta/sentencepiece.bpe.model")},

@@ -18,7 +18,7 @@ foreach(folders IN LISTS levels)
   math(EXPR level "${level} + 1")
 endforeach()
 set(private_dependency
-  "^(absl|fmt|google|hwy|nlohmann|rapidjson|spdlog)/|^(sentencepiece|utf8proc|xxhash|zlib)")
+  "^(absl|fmt|google|hwy|nlohmann|rapidjson|spdlog)/|^(oniguruma|sentencepiece|utf8proc|xxhash|zlib)")
 set(level_of_thaw.h ${level}) # Everything in the target thaw::thaw.
 
 # Sets `part` to the first segment of a path: "text" for text/encoder.h, and for text.h beside it.

@@ -22,7 +22,12 @@ REAL_MODELS = [
     "google-bert/bert-base-cased",
     "google-bert/bert-base-multilingual-cased",
     "sentence-transformers/all-MiniLM-L6-v2",
+    "FacebookAI/roberta-base",
+    "answerdotai/ModernBERT-base",
+    "distilbert/distilgpt2",
+    "google-t5/t5-small",
 ]
+DATA_SETS = ["afrisenti-swahili", "banking77", "sib200"]
 TEXTS = [
     "",
     " \t\r\n",
@@ -185,11 +190,12 @@ def real_cases(name):
     tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=True)
     data = Path(os.environ["THAW_DATA_DIR"])
     digests = {}
-    for path in sorted(data.glob("*/*.[ct]sv")):
+    for path in sorted(path for name in DATA_SETS for path in data.glob(f"{name}/*.[ct]sv")):
         parts = path.read_bytes().decode().replace("\t", "\n").split("\n")
         rows = tokenizer([part for part in parts if part], verbose=False).input_ids
         digests[path.relative_to(data).as_posix()] = digest(rows)
-    return {"size": len(tokenizer), "ids": tokenizer(TEXTS).input_ids, "digests": digests}
+    sizes = {"size": len(tokenizer), "max_length": tokenizer.model_max_length}
+    return sizes | {"ids": tokenizer(TEXTS).input_ids, "digests": digests}
 
 
 def write(name, value):

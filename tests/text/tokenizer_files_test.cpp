@@ -15,9 +15,7 @@ std::string native_file(const std::string& name) {
 Tokenizer load_patched(const std::string& name, const std::string& patch) {
   auto description = parse_file(tiny_folder(name) / "tokenizer.json");
   description.merge_patch(nlohmann::json::parse(patch));
-  const TempDir folder;
-  folder.write("tokenizer.json", description.dump());
-  return *load_tokenizer(folder.path());
+  return load_description(description);
 }
 
 /// Loads a tiny model's vocabulary beside other files.
@@ -229,12 +227,9 @@ TEST_CASE("another kind of tokenizer is refused by name", "[tokenizer]") {
   CHECK_FAILS(with_config("tiny-xlm-roberta", R"({"add_prefix_space": false})"), "prefix_space");
   CHECK_FAILS(load_beside("tiny-xlm-roberta", {{"config.json", R"({"model_type": "camembert"})"}}),
               "\"camembert\"");
-  CHECK_FAILS(load_patched("tiny-bert", R"({"model": {"type": "BPE"}})"), "\"BPE\"");
-  CHECK_FAILS(load_patched("tiny-bert", R"({"normalizer": {"type": "NFC"}})"), "\"NFC\"");
-  CHECK_FAILS(load_patched("tiny-xlm-roberta", R"({"normalizer": {"type": "NFC"}})"), "\"NFC\"");
-  CHECK_FAILS(load_patched("tiny-bert", R"({"post_processor": {"type": "RobertaProcessing",
-                                                               "pair": null}})"),
-              "other special tokens");
+  const TempDir folder;
+  folder.write("spiece.model", "pieces");
+  CHECK_FAILS(load_tokenizer(folder.path()), "only as \"spiece.model\"");
   CHECK_FAILS(tiny_tokenizer("tiny-xlm-roberta", {.lowercase = true}), "is for WordPiece");
 }
 
@@ -281,7 +276,7 @@ TEST_CASE("real models give the ids of transformers", "[tokenizer][hub]") {
   for (const auto& [name, model] : expected["models"].items()) {
     const auto tokenizer = load_tokenizer(hub_model(name, "tokenizer.json"));
     CHECK(tokenizer->size() == model["size"].get<int64_t>());
-    CHECK(tokenizer->max_length() == 512);
+    CHECK(tokenizer->max_length() == model["max_length"].get<int64_t>());
     for (size_t i = 0; i < expected["texts"].size(); ++i) {
       CAPTURE(name, expected["texts"][i].dump());
       CHECK(tokenizer->encode(expected["texts"][i].get<std::string>()).ids ==
@@ -299,12 +294,11 @@ TEST_CASE("real models give the ids of transformers on the data sets", "[tokeniz
       std::string text = read_bytes(data_file(file));
       std::ranges::replace(text, '\t', '\n');
       std::istringstream parts(text);
-      uint64_t value = 0xCBF29CE484222325;
+      IdDigest ids;
       for (std::string part; std::getline(parts, part);) {
-        if (part.empty()) continue;
-        for (const uint64_t id : tokenizer->encode(part).ids) value = (value ^ id) * 0x100000001B3;
+        if (!part.empty()) ids.add(tokenizer->encode(part).ids);
       }
-      CHECK(value == digest.get<uint64_t>());
+      CHECK(ids.value == digest.get<uint64_t>());
     }
   }
 }

@@ -19,11 +19,35 @@ inline text::Tokenizer tiny_tokenizer(const std::string& name,
   return *text::load_tokenizer(tiny_folder(name), options);
 }
 
+/// One of those that tests/reference/tiny_tokenizers.py trains.
+inline text::Tokenizer tiny_pipeline(const std::string& name,
+                                     const text::TokenizerOptions& options = {}) {
+  return *text::load_tokenizer(fixture("tokenizers/" + name), options);
+}
+
 inline nlohmann::json parse_file(const std::filesystem::path& path) {
   return nlohmann::json::parse(read_bytes(path));
 }
 
-/// Made by tests/reference/tokenizer_ids.py.
+/// Loads a tokenizer.json alone.
+inline text::Tokenizer load_description(const nlohmann::json& description) {
+  const TempDir folder;
+  return *text::load_tokenizer(folder.write("tokenizer.json", description.dump()));
+}
+
+/// FNV-1a over the values, each taken as one unit.
+struct IdDigest {
+  template <class Values>
+  void add(const Values& values, uint64_t shift = 0) {
+    for (const auto each : values) {
+      value = (value ^ (std::make_unsigned_t<decltype(each)>(each) + shift)) * 0x100000001B3;
+    }
+  }
+
+  uint64_t value = 0xCBF29CE484222325;
+};
+
+/// Made by the scripts tests/reference/tokenizer_*.py.
 inline nlohmann::json expected_ids(const std::string& name) {
   return parse_file(fixture("tokenizer_ids/" + name + ".json"));
 }

@@ -1,4 +1,4 @@
-// Text to ids and back, for BERT (WordPiece) and XLM-RoBERTa (SentencePiece).
+// Text to ids and back, by BPE, WordPiece or SentencePiece's unigram model.
 //
 // Any number of threads may call a Tokenizer's const functions at once. Adding or removing tokens
 // needs it to oneself. A copy is cheap, and tokens added to it do not reach the original.
@@ -17,19 +17,21 @@
 #include <thaw/core/api.h>
 #include <thaw/text/vocabulary.h>
 
-namespace thaw::detail {
+namespace thaw::detail::tokenizing {
 class TokenizerState;
 }
 
 namespace thaw::text {
 
-/// One text is `cls A sep`. A pair is `cls A sep B sep`; XLM-RoBERTa doubles the middle sep.
+/// The tokens that have a role. One that the tokenizer lacks is empty: GPT-2 has no pad, for one.
 struct SpecialTokens {
-  std::string cls;   ///< Starts a sequence. XLM-RoBERTa's bos.
-  std::string sep;   ///< Ends a text. XLM-RoBERTa's eos.
+  std::string cls;   ///< Starts an encoder's sequence.
+  std::string sep;   ///< Ends each of its texts.
   std::string pad;   ///< Fills a batch.
   std::string unk;   ///< Stands for what the vocabulary cannot spell.
   std::string mask;  ///< Hides a token from a masked language model.
+  std::string bos;   ///< Starts a document.
+  std::string eos;   ///< Ends one.
 };
 
 enum class Side { right, left };
@@ -54,19 +56,37 @@ struct EncodeOptions {
   Truncation truncation = Truncation::longest_first;
   /// The end that is cut off. By default the folder's truncation_side, else the right.
   std::optional<Side> truncation_side;
-  /// Whether cls and sep are put around the text.
+  /// Whether the text gets the tokens that the model expects around it, such as cls and sep.
   bool add_special_tokens = true;
   /// Treats "[SEP]" or "</s>" inside the text as ordinary characters.
   bool split_special_tokens = false;
-  /// XLM-RoBERTa only: a random split in place of the best.
+  /// Unigram models only: a random split in place of the best.
   std::optional<Sampling> sampling;
+  /// Also fills Encoding's offsets, word_ids and sequence_ids.
+  bool offsets = false;
 };
 
-/// Three lists of one length.
+/// The bytes [begin, end) of a text, as it was given. They are whole characters, so the tokens that
+/// share a character overlap. As in transformers, some tokenizers include the space before a word.
+struct Offsets {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  bool operator==(const Offsets&) const = default;
+};
+
+/// Lists of one length. The last three are empty, unless EncodeOptions::offsets is set or the
+/// input was words.
 struct Encoding {
   std::vector<int64_t> ids;
   std::vector<int64_t> type_ids;             ///< 1 for the second text of a BERT pair, else 0.
   std::vector<int64_t> special_tokens_mask;  ///< 1 for the tokens that were put around the text.
+  /// Where each token came from in its own text or word. {0, 0} for those put around the text.
+  std::vector<Offsets> offsets;
+  /// The number of each token's word in its own text. -1 for those put around the text.
+  std::vector<int64_t> word_ids;
+  /// 0 for the first text, 1 for the second. -1 for the tokens that were put around them.
+  std::vector<int64_t> sequence_ids;
 };
 
 struct PadOptions {
@@ -97,7 +117,7 @@ struct AddedTokenOptions {
 };
 
 struct DecodeOptions {
-  /// Leaves out cls, sep, pad, unk, mask and added special tokens.
+  /// Leaves out the SpecialTokens and added special tokens.
   bool skip_special_tokens = false;
 };
 
@@ -105,7 +125,7 @@ struct DecodeOptions {
 class THAW_API Tokenizer final : public Vocabulary {
  public:
   /// Made by load_tokenizer.
-  explicit Tokenizer(std::shared_ptr<const detail::TokenizerState> state);
+  explicit Tokenizer(std::shared_ptr<const detail::tokenizing::TokenizerState> state);
   Tokenizer(const Tokenizer&) = default;
   Tokenizer& operator=(const Tokenizer&) = default;
 
@@ -113,6 +133,14 @@ class THAW_API Tokenizer final : public Vocabulary {
   Encoding encode(std::string_view text, const EncodeOptions& options = {}) const;
   Encoding encode_pair(std::string_view first, std::string_view second,
                        const EncodeOptions& options = {}) const;
+
+  /// For text that is already split into words. Each is spelt as it would be after a space, which
+  /// matters to byte-level models. word_ids index `words`; a word may have no token at all.
+  Encoding encode_words(const std::vector<std::string>& words,
+                        const EncodeOptions& options = {}) const;
+  Encoding encode_word_pair(const std::vector<std::string>& first,
+                            const std::vector<std::string>& second,
+                            const EncodeOptions& options = {}) const;
 
   /// Cuts and frames ids that have no special tokens around them yet.
   Encoding encode_ids(const std::vector<int64_t>& ids, const EncodeOptions& options = {}) const;
@@ -130,9 +158,10 @@ class THAW_API Tokenizer final : public Vocabulary {
 
   /// The tokens of encode(text), without the special tokens around them.
   std::vector<std::string> tokenize(std::string_view text) const;
+  /// Bytes that spell no character become U+FFFD. For text as it is generated, see StreamDecoder.
   std::string decode(const std::vector<int64_t>& ids, const DecodeOptions& options = {}) const;
 
-  /// An unknown token gives the id of unk; find() tells them apart.
+  /// An unknown token gives the id of unk, or an error if there is none. find() tells them apart.
   int64_t token_to_id(std::string_view token) const;
   std::vector<int64_t> tokens_to_ids(const std::vector<std::string>& tokens) const;
   /// An id outside the vocabulary is an error.
@@ -142,6 +171,11 @@ class THAW_API Tokenizer final : public Vocabulary {
   std::vector<std::string> tokens() const;
 
   const SpecialTokens& special_tokens() const;
+  /// The id that fills a batch: pad's, else end_id(), else 0. So tell padding by the attention
+  /// mask.
+  int64_t pad_id() const;
+  /// The id that ends a text: eos's, else sep's.
+  std::optional<int64_t> end_id() const;
   /// For ids that already have their special tokens: 1 at each, wherever it stands.
   std::vector<int64_t> special_tokens_mask(const std::vector<int64_t>& ids) const;
 
@@ -162,7 +196,30 @@ class THAW_API Tokenizer final : public Vocabulary {
                                           std::string_view prefix = {}) const;
 
  private:
-  std::shared_ptr<const detail::TokenizerState> state_;
+  friend class StreamDecoder;
+
+  std::shared_ptr<const detail::tokenizing::TokenizerState> state_;
+};
+
+/// Decodes ids one at a time. What push() and finish() return is whole characters, and together it
+/// is the text that the ids add to their prompt.
+class THAW_API StreamDecoder {
+ public:
+  /// The prompt's own text is not returned, but it decides whether the first id starts with a
+  /// space.
+  explicit StreamDecoder(const Tokenizer& tokenizer, const std::vector<int64_t>& prompt = {},
+                         const DecodeOptions& options = {});
+
+  /// The text that `id` completes. It is empty while a character lacks some of its bytes.
+  std::string push(int64_t id);
+  /// What is still held back, with U+FFFD for an incomplete character.
+  std::string finish();
+
+ private:
+  std::shared_ptr<const detail::tokenizing::TokenizerState> state_;
+  DecodeOptions options_;
+  std::vector<int64_t> context_;  // The last few ids.
+  std::string held_;              // The first bytes of a character.
 };
 
 struct TokenizerOptions {
@@ -174,9 +231,12 @@ struct TokenizerOptions {
   std::optional<bool> lowercase;
   /// The prefix that the files were saved with.
   std::string prefix;
+  /// Spells the first word of a text as encode_words would, where the tokenizer does not already.
+  /// save() keeps this, so that transformers gives split words their space too.
+  bool add_prefix_space = false;
 };
 
-/// Reads a Hugging Face model folder, or a lone vocab.txt, SentencePiece model or tokenizer.json.
+/// Reads a Hugging Face model folder, or a lone tokenizer.json, vocab.txt or SentencePiece model.
 THAW_API std::shared_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& path,
                                                    const TokenizerOptions& options = {});
 

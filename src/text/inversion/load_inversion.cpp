@@ -45,7 +45,7 @@ std::vector<std::string> list_new_tokens(std::string_view caller,
              quote(embedding.token), ", or unload it first.");
       }
       if (index == count) break;
-      check_added_token(caller, token);
+      tokenizing::check_added_token(caller, token);
       if (!seen.insert(token).second) fail(caller, "the token ", quote(token), " is given twice.");
       tokens.push_back(token);
     }

@@ -6,6 +6,7 @@
 #include <thaw/core/device.h>
 #include <thaw/text/tokenizer.h>
 
+#include "compat/parallel.h"
 #include "core/messages.h"
 #include "text/tokenizer/state.h"
 
@@ -43,6 +44,21 @@ int64_t padded_length(const std::vector<Encoding>& rows, const PadOptions& paddi
   return (length + padding.multiple_of - 1) / padding.multiple_of * padding.multiple_of;
 }
 
+std::vector<Encoding> encode_rows(size_t count, const EncodeOptions& options,
+                                  c10::function_ref<Encoding(int64_t)> encode_row) {
+  constexpr int64_t rows_for_a_thread = 64;
+  std::vector<Encoding> rows(count);
+  const auto encode_range = [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) rows[row] = encode_row(row);
+  };
+  if (options.sampling) {
+    encode_range(0, std::ssize(rows));  // The draws must come in order.
+  } else {
+    detail::parallel_for(std::ssize(rows), rows_for_a_thread, encode_range);
+  }
+  return rows;
+}
+
 }  // namespace
 
 TokenBatch Tokenizer::pad(const std::vector<Encoding>& rows, const PadOptions& padding) const {
@@ -60,7 +76,7 @@ TokenBatch Tokenizer::pad(const std::vector<Encoding>& rows, const PadOptions& p
     }
     return tensor.to(padding.device.value_or(current_device()));
   };
-  return {.input_ids = stack(&Encoding::ids, 0, state_->settings.pad_id),
+  return {.input_ids = stack(&Encoding::ids, 0, pad_id()),
           .attention_mask = stack(nullptr, 1, 0),
           .token_type_ids = stack(&Encoding::type_ids, 0, 0),
           .special_tokens_mask = stack(&Encoding::special_tokens_mask, 0, 1)};
@@ -68,10 +84,8 @@ TokenBatch Tokenizer::pad(const std::vector<Encoding>& rows, const PadOptions& p
 
 TokenBatch Tokenizer::encode_batch(const std::vector<std::string>& texts,
                                    const EncodeOptions& options, const PadOptions& padding) const {
-  std::vector<Encoding> rows;
-  rows.reserve(texts.size());
-  for (const std::string& text : texts) rows.push_back(encode(text, options));
-  return pad(rows, padding);
+  const auto encode_row = [&](int64_t row) { return encode(texts[row], options); };
+  return pad(encode_rows(texts.size(), options, encode_row), padding);
 }
 
 TokenBatch Tokenizer::encode_pair_batch(const std::vector<std::string>& firsts,
@@ -82,12 +96,10 @@ TokenBatch Tokenizer::encode_pair_batch(const std::vector<std::string>& firsts,
     fail("text::Tokenizer::encode_pair_batch", "there are ", firsts.size(), " first texts and ",
          seconds.size(), " second ones.");
   }
-  std::vector<Encoding> rows;
-  rows.reserve(firsts.size());
-  for (size_t i = 0; i < firsts.size(); ++i) {
-    rows.push_back(encode_pair(firsts[i], seconds[i], options));
-  }
-  return pad(rows, padding);
+  const auto encode_row = [&](int64_t row) {
+    return encode_pair(firsts[row], seconds[row], options);
+  };
+  return pad(encode_rows(firsts.size(), options, encode_row), padding);
 }
 
 }  // namespace thaw::text

@@ -1,69 +1,59 @@
-// From text to rows of ids: splitting, cutting to length, and the special tokens around them.
+// From text to rows of ids: cutting its tokens to length, and the special tokens around them.
 #include <algorithm>
-#include <cmath>
 #include <span>
 
 #include <thaw/text/tokenizer.h>
 
 #include "core/messages.h"
-#include "text/tokenizer/sentence_piece.h"
-#include "text/tokenizer/state.h"
-#include "text/tokenizer/utf8.h"
+#include "text/tokenizer/split.h"
 
 namespace thaw::text {
 namespace {
 
 using detail::fail;
-using detail::TokenizerState;
-using Ids = std::vector<int64_t>;
+using tokenizing::encode_caller;
+using tokenizing::TextToken;
+using tokenizing::TokenizerState;
+using TextTokens = std::vector<TextToken>;
 
-constexpr std::string_view encode_caller = "text::Tokenizer::encode";
-
-void check_sampling(const TokenizerState& state, const Sampling& sampling) {
-  if (state.segmenter().family() != detail::TokenizerFamily::xlm_roberta) {
-    fail(encode_caller, "sampling needs a SentencePiece model, and this tokenizer is WordPiece.");
-  }
-  if (!std::isfinite(sampling.alpha) || sampling.alpha < 0) {
-    fail(encode_caller, "sampling.alpha must be finite and at least 0, not ", sampling.alpha, ".");
-  }
-  constexpr int64_t most = detail::SentencePiece::max_nbest;
-  if (sampling.nbest && (*sampling.nbest < 1 || *sampling.nbest > most)) {
-    fail(encode_caller, "sampling.nbest must be from 1 to ", most, ", not ", *sampling.nbest,
-         ". Leave it out to draw among all splits.");
-  }
-}
+bool is_space_token(std::string_view token) { return token == "Ġ" || token == "▁"; }
 
 /// Puts a placeholder's other ids after its first, unless the text had them there already.
-Ids with_all_vectors(const Ids& ids, const TokenizerState& state,
-                     const Vocabulary::Placeholders& placeholders) {
-  Ids expanded;
-  expanded.reserve(ids.size());
-  for (size_t at = 0; at < ids.size(); ++at) {
-    const int64_t id = ids[at];
-    expanded.push_back(id);
-    if (id < state.segmenter().size()) continue;
-    const auto placeholder = placeholders.find(state.token(id));
+TextTokens with_all_vectors(TextTokens tokens, const TokenizerState& state,
+                            const Vocabulary::Placeholders& placeholders) {
+  if (placeholders.empty()) return tokens;
+  TextTokens expanded;
+  expanded.reserve(tokens.size());
+  for (size_t at = 0; at < tokens.size(); ++at) {
+    const TextToken token = expanded.emplace_back(tokens[at]);
+    if (token.id < state.model().size()) continue;
+    const auto placeholder = placeholders.find(state.token(token.id));
     if (placeholder == placeholders.end()) continue;
-    for (int64_t next = id + 1; next < id + placeholder->second; ++next) {
-      expanded.push_back(next);
-      if (at + 1 < ids.size() && ids[at + 1] == next) ++at;
+    for (int64_t next = token.id + 1; next < token.id + placeholder->second; ++next) {
+      // Some models have a token for the space between the two.
+      const bool has_space = at + 2 < tokens.size() && tokens[at + 2].id == next &&
+                             is_space_token(state.token(tokens[at + 1].id));
+      if (has_space) ++at;
+      const bool is_spelt_out = at + 1 < tokens.size() && tokens[at + 1].id == next;
+      expanded.push_back(is_spelt_out ? tokens[++at] : TextToken{next, token.word, token.offsets});
     }
   }
   return expanded;
 }
 
-Ids split_text(const TokenizerState& state, const Vocabulary::Placeholders& placeholders,
-               std::string_view text, const EncodeOptions& options) {
-  if (options.sampling) check_sampling(state, *options.sampling);
-  Ids ids;
-  ids.reserve(text.size() / 4 + 2);
-  if (detail::is_utf8(text)) {
-    state.split(text, options, ids);
-  } else {
-    state.split(detail::repair_utf8(text), options, ids);
-  }
-  if (placeholders.empty()) return ids;
-  return with_all_vectors(ids, state, placeholders);
+TextTokens tokens_of_ids(std::string_view caller, const TokenizerState& state,
+                         const std::vector<int64_t>& ids, const EncodeOptions& options) {
+  if (options.offsets) fail(caller, "ids have no offsets. Encode their text.");
+  state.check_ids(caller, ids);
+  TextTokens tokens;
+  tokens.reserve(ids.size());
+  for (const int64_t id : ids) tokens.push_back({.id = id});
+  return tokens;
+}
+
+EncodeOptions with_offsets(EncodeOptions options) {
+  options.offsets = true;
+  return options;
 }
 
 /// How many ids each text keeps so that together they fit `budget`.
@@ -85,12 +75,28 @@ std::pair<int64_t, int64_t> kept_lengths(int64_t first, int64_t second, int64_t 
   return cuts_first ? std::pair(budget - whole, whole) : std::pair(whole, budget - whole);
 }
 
+/// Appends tokens of the text `sequence`, or of the frame if that is -1.
+void append_tokens(std::span<const TextToken> tokens, int64_t type_id, int64_t sequence,
+                   bool has_offsets, Encoding& row) {
+  for (const TextToken& token : tokens) row.ids.push_back(token.id);
+  row.type_ids.resize(row.ids.size(), type_id);
+  row.special_tokens_mask.resize(row.ids.size(), sequence < 0 ? 1 : 0);
+  if (!has_offsets) return;
+  for (const TextToken& token : tokens) {
+    row.offsets.push_back(token.offsets);
+    row.word_ids.push_back(token.word);
+  }
+  row.sequence_ids.resize(row.ids.size(), sequence);
+}
+
 /// `second` is null for a single text.
-Encoding frame(const TokenizerState& state, const Ids& first, const Ids* second,
+Encoding frame(const TokenizerState& state, const TextTokens& first, const TextTokens* second,
                const EncodeOptions& options) {
-  const bool is_bert = state.segmenter().family() == detail::TokenizerFamily::bert;
-  const bool framed = options.add_special_tokens && state.settings.has_frame;
-  const int64_t around = !framed ? 0 : second == nullptr ? 2 : is_bert ? 3 : 4;
+  using Item = tokenizing::Frame::Item;
+  const auto& items = second == nullptr ? state.settings.frame.single : state.settings.frame.pair;
+  if (items.empty()) fail(encode_caller, "the tokenizer's template for a pair lacks A or B.");
+  const int64_t around =
+      options.add_special_tokens ? std::ranges::count(items, Item::Kind::token, &Item::kind) : 0;
   std::pair<int64_t, int64_t> kept(std::ssize(first), second != nullptr ? std::ssize(*second) : 0);
   if (options.max_length) {
     if (*options.max_length < around) {
@@ -102,62 +108,76 @@ Encoding frame(const TokenizerState& state, const Ids& first, const Ids* second,
 
   Encoding row;
   const auto length = static_cast<size_t>(around + kept.first + kept.second);
-  for (Ids* list : {&row.ids, &row.type_ids, &row.special_tokens_mask}) list->reserve(length);
-  int64_t type = 0;
-  const auto append = [&](std::span<const int64_t> ids, int64_t is_special) {
-    row.ids.insert(row.ids.end(), ids.begin(), ids.end());
-    row.type_ids.resize(row.ids.size(), type);
-    row.special_tokens_mask.resize(row.ids.size(), is_special);
-  };
-  const auto append_special = [&](int64_t id) {
-    if (framed) append({&id, 1}, 1);
-  };
-  const auto append_text = [&](std::span<const int64_t> ids, int64_t count) {
-    const Side side = options.truncation_side.value_or(state.settings.truncation_side);
-    append(side == Side::right ? ids.first(count) : ids.last(count), 0);
-    append_special(state.settings.sep_id);
-  };
-  append_special(state.settings.cls_id);
-  append_text(first, kept.first);
-  if (second != nullptr) {
-    if (is_bert || !state.settings.has_frame) {
-      type = 1;
-    } else {
-      append_special(state.settings.sep_id);
+  for (auto* list : {&row.ids, &row.type_ids, &row.special_tokens_mask}) list->reserve(length);
+  const Side side = options.truncation_side.value_or(state.settings.truncation_side);
+  for (const Item& item : items) {
+    if (item.kind != Item::Kind::token) {
+      const bool is_first = item.kind == Item::Kind::first || second == nullptr;
+      const std::span tokens = is_first ? first : *second;
+      const int64_t count = is_first ? kept.first : kept.second;
+      append_tokens(side == Side::right ? tokens.first(count) : tokens.last(count), item.type_id,
+                    is_first ? 0 : 1, options.offsets, row);
+    } else if (options.add_special_tokens) {
+      const TextToken token{.id = item.id, .word = -1};
+      append_tokens({&token, 1}, item.type_id, -1, options.offsets, row);
     }
-    append_text(*second, kept.second);
   }
   return row;
+}
+
+/// `Input` is a text or its words.
+template <class Input>
+Encoding encode_input(const TokenizerState& state, const Vocabulary::Placeholders& placeholders,
+                      const Input& first, const Input* second, const EncodeOptions& options) {
+  const auto split = [&](const Input& input) {
+    return with_all_vectors(tokenizing::split_text(state, input, options), state, placeholders);
+  };
+  const TextTokens first_tokens = split(first);
+  if (second == nullptr) return frame(state, first_tokens, nullptr, options);
+  const TextTokens second_tokens = split(*second);
+  return frame(state, first_tokens, &second_tokens, options);
 }
 
 }  // namespace
 
 Encoding Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
-  return frame(*state_, split_text(*state_, placeholders(), text, options), nullptr, options);
+  return encode_input<std::string_view>(*state_, placeholders(), text, nullptr, options);
 }
 
 Encoding Tokenizer::encode_pair(std::string_view first, std::string_view second,
                                 const EncodeOptions& options) const {
-  const Ids first_ids = split_text(*state_, placeholders(), first, options);
-  const Ids second_ids = split_text(*state_, placeholders(), second, options);
-  return frame(*state_, first_ids, &second_ids, options);
+  return encode_input(*state_, placeholders(), first, &second, options);
 }
 
-Encoding Tokenizer::encode_ids(const Ids& ids, const EncodeOptions& options) const {
-  state_->check_ids("text::Tokenizer::encode_ids", ids);
-  return frame(*state_, ids, nullptr, options);
+Encoding Tokenizer::encode_words(const std::vector<std::string>& words,
+                                 const EncodeOptions& options) const {
+  return encode_input<std::vector<std::string>>(*state_, placeholders(), words, nullptr,
+                                                with_offsets(options));
 }
 
-Encoding Tokenizer::encode_id_pair(const Ids& first, const Ids& second,
+Encoding Tokenizer::encode_word_pair(const std::vector<std::string>& first,
+                                     const std::vector<std::string>& second,
+                                     const EncodeOptions& options) const {
+  return encode_input(*state_, placeholders(), first, &second, with_offsets(options));
+}
+
+Encoding Tokenizer::encode_ids(const std::vector<int64_t>& ids,
+                               const EncodeOptions& options) const {
+  constexpr std::string_view caller = "text::Tokenizer::encode_ids";
+  return frame(*state_, tokens_of_ids(caller, *state_, ids, options), nullptr, options);
+}
+
+Encoding Tokenizer::encode_id_pair(const std::vector<int64_t>& first,
+                                   const std::vector<int64_t>& second,
                                    const EncodeOptions& options) const {
-  for (const Ids* ids : {&first, &second}) {
-    state_->check_ids("text::Tokenizer::encode_id_pair", *ids);
-  }
-  return frame(*state_, first, &second, options);
+  constexpr std::string_view caller = "text::Tokenizer::encode_id_pair";
+  const TextTokens first_tokens = tokens_of_ids(caller, *state_, first, options);
+  const TextTokens second_tokens = tokens_of_ids(caller, *state_, second, options);
+  return frame(*state_, first_tokens, &second_tokens, options);
 }
 
 std::vector<std::string> Tokenizer::tokenize(std::string_view text) const {
-  return ids_to_tokens(split_text(*state_, placeholders(), text, {}));
+  return ids_to_tokens(encode(text, {.add_special_tokens = false}).ids);
 }
 
 }  // namespace thaw::text

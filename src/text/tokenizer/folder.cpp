@@ -1,15 +1,13 @@
 #include "text/tokenizer/folder.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "core/files.h"
-#include "core/paths.h"
-#include "text/tokenizer/sentence_piece.h"
-#include "text/tokenizer/word_piece.h"
+#include "text/tokenizer/models/bpe.h"
+#include "text/tokenizer/models/sentence_piece.h"
+#include "text/tokenizer/models/word_piece.h"
 
-namespace thaw::detail {
+namespace thaw::detail::tokenizing {
 
 namespace fs = std::filesystem;
 
@@ -20,102 +18,14 @@ std::string prefixed_name(std::string_view caller, std::string_view prefix, std:
   return concat(prefix, prefix.empty() ? "" : "-", name);
 }
 
-std::string read_tokenizer_file(const fs::path& path) {
-  std::string bytes = read_file(load_tokenizer_caller, path, max_json_bytes);
-  if (bytes.empty()) fail(load_tokenizer_caller, path, " is empty.");
-  if (bytes.starts_with("version https://git-lfs")) {
-    fail(load_tokenizer_caller, path, " is a Git LFS pointer, not the file. Run `git lfs pull`.");
-  }
-  if (bytes.starts_with("<!DOCTYPE") || bytes.starts_with("<!doctype") ||
-      bytes.starts_with("<html")) {
-    fail(load_tokenizer_caller, path, " is a web page, not the file. Download the raw file.");
-  }
-  return bytes;
-}
-
-JsonValue JsonValue::read(const fs::path& path) {
-  JsonValue file;
-  if (path.empty()) return file;
-  file.file_ = concat(path);
-  file.root_ = std::make_shared<const Json>(
-      parse_json(load_tokenizer_caller, read_tokenizer_file(path), file.file_));
-  file.value_ = file.root_.get();
-  if (!file.value_->is_object()) file.refuse("an object");
-  return file;
-}
-
-std::string JsonValue::place() const { return key_.empty() ? file_ : key_ + " in " + file_; }
-
-void JsonValue::refuse(std::string_view expected) const {
-  const std::string found = !*this                    ? "missing"
-                            : value_->is_string()     ? quote(value_->get<std::string>())
-                            : value_->is_structured() ? concat("an ", value_->type_name())
-                                                      : value_->dump();
-  fail(load_tokenizer_caller, place(), " must be ", expected, ", but is ", found, ".");
-}
-
-JsonValue JsonValue::child(const Json* value, std::string_view key) const {
-  JsonValue result = *this;
-  result.value_ = value;
-  result.key_ = join_path(key_, key);
-  return result;
-}
-
-JsonValue JsonValue::operator[](const std::string& key) const {
-  if (!*this) return child(nullptr, key);
-  if (!value_->is_object()) refuse("an object");
-  const auto found = value_->find(key);
-  return child(found == value_->end() ? nullptr : &*found, key);
-}
-
-std::vector<JsonValue> JsonValue::elements() const {
-  std::vector<JsonValue> result;
-  if (!*this) return result;
-  if (!value_->is_array()) refuse("a list");
-  for (const Json& element : *value_) {
-    result.push_back(child(&element, std::to_string(result.size())));
-  }
-  return result;
-}
-
-std::vector<std::pair<std::string, JsonValue>> JsonValue::members() const {
-  std::vector<std::pair<std::string, JsonValue>> result;
-  if (!*this) return result;
-  if (!value_->is_object()) refuse("an object");
-  for (const auto& member : value_->items()) {
-    result.emplace_back(member.key(), child(&member.value(), member.key()));
-  }
-  return result;
-}
-
-std::optional<bool> JsonValue::flag() const {
-  if (!*this) return std::nullopt;
-  if (!value_->is_boolean()) refuse("true or false");
-  return value_->get<bool>();
-}
-
-std::optional<std::string> JsonValue::text() const {
-  if (!*this) return std::nullopt;
-  if (!value_->is_string()) refuse("a string");
-  return value_->get<std::string>();
-}
-
-std::optional<int64_t> JsonValue::count() const {
-  if (!*this) return std::nullopt;
-  const double number = value_->is_number() ? value_->get<double>() : -1;
-  if (number < 0 || number > std::numeric_limits<int32_t>::max() || number != std::floor(number)) {
-    refuse("a whole number from 0 to 2,147,483,647");
-  }
-  return static_cast<int64_t>(number);
-}
-
 TokenizerFolder::TokenizerFolder(const fs::path& path, std::string_view prefix) {
   const auto name_of = [&](std::string_view name) {
     return prefixed_name(load_tokenizer_caller, prefix, name);
   };
-  const std::vector<std::string> main_names = {name_of(tokenizer_json_name),
-                                               name_of(WordPiece::file_name),
-                                               name_of(SentencePiece::file_name)};
+  const std::vector<std::string> main_names = {
+      name_of(tokenizer_json_name), name_of(WordPiece::file_name),
+      name_of(SentencePiece::file_name), name_of(BytePairs::vocabulary_name),
+      name_of(BytePairs::merges_name)};
   std::error_code error;
   if (!fs::exists(path, error)) {
     fail(load_tokenizer_caller, path, " does not exist. It must be a model's folder on this ",
@@ -142,14 +52,26 @@ TokenizerFolder::TokenizerFolder(const fs::path& path, std::string_view prefix) 
   description = JsonValue::read(existing(main_names[0]));
   word_list = existing(main_names[1]);
   sentencepiece_model = existing(main_names[2]);
-  if (!description && word_list.empty() && sentencepiece_model.empty()) {
+  merges = existing(main_names[4]);
+  if (!merges.empty()) token_ids = existing(main_names[3]);
+  if (!description && word_list.empty() && sentencepiece_model.empty() && token_ids.empty()) {
+    if (!merges.empty() || !existing(main_names[3]).empty()) {
+      fail(load_tokenizer_caller, path, " has only one of ", quote(main_names[3]), " and ",
+           quote(main_names[4]), ", and BPE needs both.");
+    }
+    for (const char* name : {"tokenizer.model", "spiece.model", "spm.model"}) {
+      if (existing(name_of(name)).empty()) continue;
+      fail(load_tokenizer_caller, path, " has its tokenizer only as ", quote(name_of(name)),
+           ", which is not supported. ", convert_advice);
+    }
     fail(load_tokenizer_caller, path, " holds no tokenizer: it has none of ",
          quote_list(main_names), ".");
   }
+  chat_template = existing(name_of("chat_template.jinja"));
   config = JsonValue::read(existing(name_of(tokenizer_config_name)));
   model_config = JsonValue::read(existing("config.json"));
   special_tokens = JsonValue::read(existing(name_of("special_tokens_map.json")));
   added_tokens = JsonValue::read(existing(name_of("added_tokens.json")));
 }
 
-}  // namespace thaw::detail
+}  // namespace thaw::detail::tokenizing

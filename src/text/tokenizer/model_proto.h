@@ -6,13 +6,13 @@
 #include <string_view>
 #include <vector>
 
-namespace thaw::detail {
+namespace thaw::detail::tokenizing {
 
 struct ModelPiece {
-  enum class Kind { normal = 1, unknown = 2, control = 3 };
+  enum class Kind { normal = 1, unknown, control, user_defined, unused, byte };
 
   std::string text;
-  float score = 0;
+  double score = 0;
   Kind kind = Kind::normal;
 };
 
@@ -25,17 +25,19 @@ enum class Spaces {
 std::string write_model_proto(const std::vector<ModelPiece>& pieces, std::string_view character_map,
                               Spaces spaces = Spaces::merged);
 
-struct ModelSettings {
+struct ModelFile {
+  std::vector<ModelPiece> pieces;
+  std::string character_map;
   bool is_unigram = true;
   bool byte_fallback = false;
-  std::string character_map;
+  std::string bytes;  ///< The whole file.
 };
 
-/// Empty if the bytes are no protocol buffer, or if the character map points outside itself.
-std::optional<ModelSettings> read_model_settings(std::string_view bytes);
+/// Empty if the bytes are no model.
+std::optional<ModelFile> read_model_proto(std::string bytes);
 
 /// The form in which tokenizer.json holds the character map.
 std::string to_base64(const std::string& bytes);
 std::optional<std::string> from_base64(const std::string& text);
 
-}  // namespace thaw::detail
+}  // namespace thaw::detail::tokenizing

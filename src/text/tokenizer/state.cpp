@@ -3,10 +3,10 @@
 #include "core/messages.h"
 #include "text/tokenizer/utf8.h"
 
-namespace thaw::detail {
+namespace thaw::detail::tokenizing {
 
-void check_added_token(std::string_view caller, std::string_view token) {
-  if (token.find_first_not_of(" \t\r\n") == std::string_view::npos) {
+void check_added_token(std::string_view caller, std::string_view token, bool may_be_blank) {
+  if (token.find_first_not_of(may_be_blank ? "" : " \t\r\n") == std::string_view::npos) {
     fail(caller, "a token cannot be empty or blank.");
   }
   if (!is_utf8(token)) fail(caller, "the token ", quote(repair_utf8(token)), " is not UTF-8.");
@@ -16,20 +16,25 @@ void check_added_token(std::string_view caller, std::string_view token) {
   }
 }
 
+bool has_role(const text::SpecialTokens& tokens, std::string_view token) {
+  return std::ranges::any_of(token_roles,
+                             [&](TokenRole role) { return tokens.*role.token == token; });
+}
+
 const AddedToken* TokenizerState::find_added(std::string_view token) const {
   const auto place = places_.find(token);
   return place == places_.end() ? nullptr : &added_[place->second];
 }
 
 const AddedToken* TokenizerState::find_alike(std::string_view token) const {
-  const std::string normalized = segmenter_->normalize(token);
+  const std::string normalized = pipeline_->normalize(token);
   const auto match = normalized_.find(normalized);
   return match && match->end - match->begin == normalized.size() ? &added_[match->index] : nullptr;
 }
 
 std::optional<int64_t> TokenizerState::find(std::string_view token) const {
   const AddedToken* added = find_added(token);
-  return added != nullptr ? added->id : segmenter_->find(token);
+  return added != nullptr ? added->id : model().find(token);
 }
 
 void TokenizerState::check_ids(std::string_view caller, const std::vector<int64_t>& ids) const {
@@ -42,8 +47,8 @@ void TokenizerState::check_ids(std::string_view caller, const std::vector<int64_
 }
 
 const std::string& TokenizerState::token(int64_t id) const {
-  const int64_t own = segmenter_->size();
-  return id < own ? segmenter_->tokens()[id] : added_[appended_[id - own]].content;
+  const int64_t own = model().size();
+  return id < own ? model().tokens()[id] : added_[appended_[id - own]].content;
 }
 
 bool TokenizerState::is_special(int64_t id) const {
@@ -57,10 +62,10 @@ int64_t TokenizerState::add(AddedToken token) {
     added_[place->second].special |= token.special;
     return added_[place->second].id;
   }
-  token.id = segmenter_->find(token.content).value_or(size());
+  token.id = model().find(token.content).value_or(size());
   if (token.id == size()) appended_.push_back(place->second);
   if (token.normalized) {
-    normalized_.add(segmenter_->normalize(token.content), place->second);
+    normalized_.add(pipeline_->normalize(token.content), place->second);
   } else {
     exact_.add(token.content, place->second);
   }
@@ -68,51 +73,26 @@ int64_t TokenizerState::add(AddedToken token) {
 }
 
 void TokenizerState::set_special_tokens(const text::SpecialTokens& tokens) {
-  const auto add_special = [&](const std::string& token) {
-    return add({.content = token, .special = true, .normalized = false});
-  };
-  // In the order in which transformers numbers those that are new.
-  const bool cls_is_bos = segmenter_->family() != TokenizerFamily::bert;
-  if (cls_is_bos) {
-    add_special(tokens.cls);
-    add_special(tokens.sep);
+  for (const TokenRole role : token_roles) {
+    const std::string& token = tokens.*role.token;
+    if (!token.empty()) add({.content = token, .special = true, .normalized = false});
   }
-  settings.unk_id = add_special(tokens.unk);
-  settings.sep_id = add_special(tokens.sep);
-  settings.pad_id = add_special(tokens.pad);
-  settings.cls_id = add_special(tokens.cls);
-  add_special(tokens.mask);
   settings.special_tokens = tokens;
+  const std::string& unk = tokens.unk.empty() ? model().unk_token() : tokens.unk;
+  settings.unk_id = unk.empty() ? std::nullopt : find(unk);
 }
 
-template <class Between>
-void TokenizerState::cut_out(const TokenMatcher& matcher, std::string_view text, bool split_special,
-                             std::vector<int64_t>& ids, const Between& between) const {
-  size_t done = 0;
-  for (auto match = matcher.find(text); match; match = matcher.find(text, match->end)) {
-    const AddedToken& token = added_[match->index];
-    if (token.special && split_special) continue;
-    if (token.single_word && !stands_alone(text, match->begin, match->end)) continue;
-    const auto before = text.substr(done, match->begin - std::min(done, match->begin));
-    between(token.lstrip ? without_trailing_space(before) : before);
-    ids.push_back(token.id);
-    const auto after = text.substr(match->end);
-    done = text.size() - (token.rstrip ? without_leading_space(after) : after).size();
+TokenizerState TokenizerState::filtered(const std::function<bool(const AddedToken&)>& keeps) const {
+  TokenizerState next(pipeline_);
+  next.settings = settings;
+  for (const AddedToken& token : added_) {
+    if (keeps(token)) next.add(token);
   }
-  between(text.substr(done));
-}
-
-void TokenizerState::split(std::string_view text, const text::EncodeOptions& options,
-                           std::vector<int64_t>& ids) const {
-  const text::Sampling* sampling = options.sampling ? &*options.sampling : nullptr;
-  cut_out(exact_, text, options.split_special_tokens, ids, [&](std::string_view part) {
-    const std::string normalized = normalized_.empty() ? "" : segmenter_->normalize(part);
-    if (!normalized_.find(normalized))
-      return segmenter_->split(part, settings.unk_id, sampling, ids);
-    cut_out(normalized_, normalized, options.split_special_tokens, ids, [&](std::string_view rest) {
-      segmenter_->split_normalized(rest, settings.unk_id, sampling, ids);
-    });
+  next.set_special_tokens(settings.special_tokens);
+  next.settings.frame.for_each_token([&](int64_t& id, bool /*is_before_text*/) {
+    if (id >= model().size()) id = next.find(token(id)).value();
   });
+  return next;
 }
 
-}  // namespace thaw::detail
+}  // namespace thaw::detail::tokenizing

@@ -1,20 +1,22 @@
 // All that a Tokenizer knows. It is shared and never changed: adding a token makes a new state.
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 
 #include <thaw/text/tokenizer.h>
 
-#include "text/tokenizer/segmenter.h"
+#include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/stages/frame.h"
 #include "text/tokenizer/token_matcher.h"
 
-namespace thaw::detail {
+namespace thaw::detail::tokenizing {
 
 inline constexpr size_t max_added_token_bytes = 1024;
 
-/// A token that is cut out of the text before the Segmenter sees it. It may also be one of the
-/// Segmenter's own, and then has the id that it has there.
+/// A token that is cut out of the text before the model sees it. It may also be one of the model's
+/// own, and then has the id that it has there.
 struct AddedToken {
   std::string content;
   int64_t id = 0;
@@ -26,23 +28,43 @@ struct AddedToken {
   bool rstrip = false;
 };
 
-/// A token that is empty, blank, too long or not UTF-8 is an Error from `caller`.
-void check_added_token(std::string_view caller, std::string_view token);
+/// A token that is empty, blank, too long or not UTF-8 is an Error from `caller`. Real vocabularies
+/// have runs of spaces and line breaks, which `may_be_blank` lets pass.
+void check_added_token(std::string_view caller, std::string_view token, bool may_be_blank = false);
+
+struct TokenRole {
+  const char* key;  ///< In tokenizer_config.json.
+  std::string text::SpecialTokens::* token;
+};
+
+/// In the order in which transformers numbers the tokens that are new.
+inline constexpr std::array<TokenRole, 7> token_roles = {
+    {{"bos_token", &text::SpecialTokens::bos},
+     {"eos_token", &text::SpecialTokens::eos},
+     {"unk_token", &text::SpecialTokens::unk},
+     {"sep_token", &text::SpecialTokens::sep},
+     {"pad_token", &text::SpecialTokens::pad},
+     {"cls_token", &text::SpecialTokens::cls},
+     {"mask_token", &text::SpecialTokens::mask}}};
+
+bool has_role(const text::SpecialTokens& tokens, std::string_view token);
 
 class TokenizerState {
  public:
-  explicit TokenizerState(std::shared_ptr<const Segmenter> segmenter)
-      : segmenter_(std::move(segmenter)) {}
+  explicit TokenizerState(std::shared_ptr<const Pipeline> pipeline)
+      : pipeline_(std::move(pipeline)) {}
 
-  const Segmenter& segmenter() const { return *segmenter_; }
-  const std::shared_ptr<const Segmenter>& shared_segmenter() const { return segmenter_; }
+  const Pipeline& pipeline() const { return *pipeline_; }
+  const TokenModel& model() const { return pipeline_->model(); }
   const std::vector<AddedToken>& added() const { return added_; }
+  /// Finds those of added() that are matched after normalisation, or else those matched before it.
+  const TokenMatcher& matcher(bool normalized) const { return normalized ? normalized_ : exact_; }
   /// Null unless the token was added.
   const AddedToken* find_added(std::string_view token) const;
   /// The added token, if any, that normalises to the same text as `token`.
   const AddedToken* find_alike(std::string_view token) const;
 
-  int64_t size() const { return segmenter_->size() + static_cast<int64_t>(appended_.size()); }
+  int64_t size() const { return model().size() + std::ssize(appended_); }
   std::optional<int64_t> find(std::string_view token) const;
   /// An id outside the vocabulary is an Error from `caller`.
   void check_ids(std::string_view caller, const std::vector<int64_t>& ids) const;
@@ -53,39 +75,38 @@ class TokenizerState {
   /// Returns the id: the token's own if it has one, else the next. The id in `token` is ignored.
   /// Adding a token again can only make it special.
   int64_t add(AddedToken token);
-
-  /// Appends the ids of `text`, which is valid UTF-8.
-  void split(std::string_view text, const text::EncodeOptions& options,
-             std::vector<int64_t>& ids) const;
+  /// Makes these the special tokens, adding those that are missing.
+  void set_special_tokens(const text::SpecialTokens& tokens);
+  /// The same state, but only with the added tokens for which `keeps` is true. None that the
+  /// settings use may go.
+  TokenizerState filtered(const std::function<bool(const AddedToken&)>& keeps) const;
 
   struct Settings {
     text::SpecialTokens special_tokens;
-    int64_t cls_id = 0;
-    int64_t sep_id = 0;
-    int64_t pad_id = 0;
-    int64_t unk_id = 0;
-    /// False for a tokenizer.json that puts no special tokens around a text.
-    bool has_frame = true;
+    /// That of unk, else that of the model's own unknown token.
+    std::optional<int64_t> unk_id;
+    Frame frame;
     std::optional<int64_t> max_length;
     text::Side padding_side = text::Side::right;
     text::Side truncation_side = text::Side::right;
+    /// Entries of tokenizer_config.json that save() passes on.
+    Json config;
+    /// Whether that names a class, which may look for the model's own files.
+    bool has_class = false;
   };
   Settings settings;
-  /// Makes these the special tokens, adding those that are missing.
-  void set_special_tokens(const text::SpecialTokens& tokens);
 
  private:
-  /// Appends the id of each match, and calls between(text) for what lies around them.
-  template <class Between>
-  void cut_out(const TokenMatcher& matcher, std::string_view text, bool split_special,
-               std::vector<int64_t>& ids, const Between& between) const;
-
-  std::shared_ptr<const Segmenter> segmenter_;
+  std::shared_ptr<const Pipeline> pipeline_;
   std::vector<AddedToken> added_;
-  std::vector<size_t> appended_;  // Places in added_ of the ids after the Segmenter's.
+  std::vector<size_t> appended_;  // Places in added_ of the ids after the model's.
   std::map<std::string, size_t, std::less<>> places_;
   TokenMatcher exact_;
   TokenMatcher normalized_;
 };
 
-}  // namespace thaw::detail
+}  // namespace thaw::detail::tokenizing
+
+namespace thaw::text {
+namespace tokenizing = detail::tokenizing;
+}

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace thaw::detail {
+namespace thaw::detail::tokenizing {
 
 class TokenMatcher {
  public:
@@ -56,4 +56,4 @@ class TokenMatcher {
   std::vector<Node> nodes_ = std::vector<Node>(1);
 };
 
-}  // namespace thaw::detail
+}  // namespace thaw::detail::tokenizing

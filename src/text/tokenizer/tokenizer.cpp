@@ -1,4 +1,4 @@
-// The Tokenizer's vocabulary: looking tokens up, adding and removing them, and decoding.
+// The Tokenizer's vocabulary: looking tokens up, and adding and removing them.
 #include <set>
 
 #include <thaw/text/tokenizer.h>
@@ -11,7 +11,7 @@ namespace thaw::text {
 using detail::fail;
 using detail::quote;
 
-Tokenizer::Tokenizer(std::shared_ptr<const detail::TokenizerState> state)
+Tokenizer::Tokenizer(std::shared_ptr<const tokenizing::TokenizerState> state)
     : state_(std::move(state)) {}
 
 int64_t Tokenizer::size() const { return state_->size(); }
@@ -20,10 +20,27 @@ std::optional<int64_t> Tokenizer::find(std::string_view token) const { return st
 
 const SpecialTokens& Tokenizer::special_tokens() const { return state_->settings.special_tokens; }
 
+int64_t Tokenizer::pad_id() const {
+  const std::string& pad = special_tokens().pad;
+  return pad.empty() ? end_id().value_or(0) : token_to_id(pad);
+}
+
+std::optional<int64_t> Tokenizer::end_id() const {
+  const SpecialTokens& special = special_tokens();
+  const std::string& end = special.eos.empty() ? special.sep : special.eos;
+  return end.empty() ? std::nullopt : find(end);
+}
+
 std::optional<int64_t> Tokenizer::max_length() const { return state_->settings.max_length; }
 
 int64_t Tokenizer::token_to_id(std::string_view token) const {
-  return find(token).value_or(state_->settings.unk_id);
+  std::optional<int64_t> id = find(token);
+  if (!id) id = state_->settings.unk_id;
+  if (!id) {
+    fail("text::Tokenizer::token_to_id", "the vocabulary has neither ", quote(token),
+         " nor an unknown token.");
+  }
+  return *id;
 }
 
 std::vector<int64_t> Tokenizer::tokens_to_ids(const std::vector<std::string>& tokens) const {
@@ -47,7 +64,7 @@ std::vector<std::string> Tokenizer::ids_to_tokens(const std::vector<int64_t>& id
 }
 
 std::vector<std::string> Tokenizer::tokens() const {
-  std::vector<std::string> all = state_->segmenter().tokens();
+  std::vector<std::string> all = state_->model().tokens();
   for (auto id = std::ssize(all); id < size(); ++id) all.push_back(state_->token(id));
   return all;
 }
@@ -60,30 +77,20 @@ std::vector<int64_t> Tokenizer::special_tokens_mask(const std::vector<int64_t>& 
   return mask;
 }
 
-std::string Tokenizer::decode(const std::vector<int64_t>& ids, const DecodeOptions& options) const {
-  state_->check_ids("text::Tokenizer::decode", ids);
-  std::vector<std::string_view> tokens;
-  for (const int64_t id : ids) {
-    if (options.skip_special_tokens && state_->is_special(id)) continue;
-    tokens.emplace_back(state_->token(id));
-  }
-  return state_->segmenter().join(tokens);
-}
-
 void Tokenizer::add_tokens(const std::vector<std::string>& tokens) { add_tokens(tokens, {}); }
 
 void Tokenizer::add_tokens(const std::vector<std::string>& tokens,
                            const AddedTokenOptions& options) {
   constexpr std::string_view caller = "text::Tokenizer::add_tokens";
-  auto next = std::make_shared<detail::TokenizerState>(*state_);
+  auto next = std::make_shared<tokenizing::TokenizerState>(*state_);
   for (const std::string& token : tokens) {
-    detail::check_added_token(caller, token);
+    tokenizing::check_added_token(caller, token);
     if (!options.special && next->find_added(token) == nullptr) {
-      if (next->segmenter().normalize(token).find_first_not_of(' ') == std::string::npos) {
+      if (next->pipeline().normalize(token).find_first_not_of(' ') == std::string::npos) {
         fail(caller, "nothing is left of ", quote(token), " after normalisation, so no text could ",
              "match it. Add it as a special token.");
       }
-      if (const detail::AddedToken* alike = next->find_alike(token)) {
+      if (const tokenizing::AddedToken* alike = next->find_alike(token)) {
         fail(caller, "after normalisation ", quote(token), " is the same as the added token ",
              quote(alike->content), ", so no text could match it.");
       }
@@ -99,28 +106,22 @@ void Tokenizer::add_tokens(const std::vector<std::string>& tokens,
 void Tokenizer::remove_tokens(const std::vector<std::string>& tokens) {
   constexpr std::string_view caller = "text::Tokenizer::remove_tokens";
   const std::set<std::string> removed(tokens.begin(), tokens.end());
-  const auto& [cls, sep, pad, unk, mask] = special_tokens();
   for (const std::string& token : tokens) {
     if (state_->find_added(token) == nullptr) fail(caller, quote(token), " is not an added token.");
-    if (token == cls || token == sep || token == pad || token == unk || token == mask) {
+    const int64_t id = *find(token);
+    if (tokenizing::has_role(special_tokens(), token) || state_->settings.frame.has_token(id)) {
       fail(caller, quote(token), " is one of the special tokens that the tokenizer needs.");
     }
     // A placeholder's ids are rows of a table, which would have to move with them.
-    const int64_t id = *find(token);
     for (const auto& [placeholder, count] : placeholders()) {
-      if (id >= state_->segmenter().size() && id < *find(placeholder) + count) {
+      if (id >= state_->model().size() && id < *find(placeholder) + count) {
         fail(caller, "removing ", quote(token), " would change the ids of the placeholder ",
              quote(placeholder), ". Call unload_textual_inversion first.");
       }
     }
   }
-  auto next = std::make_shared<detail::TokenizerState>(state_->shared_segmenter());
-  next->settings = state_->settings;
-  for (const detail::AddedToken& token : state_->added()) {
-    if (!removed.contains(token.content)) next->add(token);
-  }
-  next->set_special_tokens(special_tokens());
-  state_ = std::move(next);
+  state_ = std::make_shared<tokenizing::TokenizerState>(state_->filtered(
+      [&](const tokenizing::AddedToken& token) { return !removed.contains(token.content); }));
 }
 
 }  // namespace thaw::text

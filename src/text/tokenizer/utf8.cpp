@@ -4,11 +4,44 @@
 
 #include <utf8proc.h>
 
-namespace thaw::detail {
+namespace thaw::detail::tokenizing {
 namespace {
 
-/// The length of the character at `at`, or 0 if the bytes there are none.
-size_t valid_length(std::string_view text, size_t at) {
+/// How many bytes from `at` on are the start of some character, if they are not a whole one.
+size_t incomplete_length(std::string_view text, size_t at) {
+  for (size_t length = std::min<size_t>(3, text.size() - at); length > 0; --length) {
+    for (const char filler : {'\x80', '\xBF'}) {
+      std::string completed(text.substr(at, length));
+      completed.resize(4, filler);
+      if (character_length(completed, 0) > length) return length;
+    }
+  }
+  return 0;
+}
+
+/// skipped(at) says how many bytes one U+FFFD stands for.
+template <class Skipped>
+std::string repair(std::string_view text, const Skipped& skipped) {
+  std::string repaired;
+  repaired.reserve(text.size());
+  for (size_t at = 0; at < text.size();) {
+    const size_t length = character_length(text, at);
+    repaired += length > 0 ? text.substr(at, length) : replacement_character;
+    at += length > 0 ? length : skipped(at);
+  }
+  return repaired;
+}
+
+bool is_word_character(std::string_view text, size_t at) {
+  const char32_t character = next_character(text, at);
+  const auto category = utf8proc_category(static_cast<int32_t>(character));
+  return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
+         category == UTF8PROC_CATEGORY_PC || character == 0x200C || character == 0x200D;
+}
+
+}  // namespace
+
+size_t character_length(std::string_view text, size_t at) {
   if (static_cast<unsigned char>(text[at]) < 0x80) return 1;
   utf8proc_int32_t character = 0;
   const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(&text[at]),
@@ -16,17 +49,13 @@ size_t valid_length(std::string_view text, size_t at) {
   return length > 0 ? static_cast<size_t>(length) : 0;
 }
 
-bool is_word_character(std::string_view text, size_t at) {
-  const auto category = utf8proc_category(static_cast<int32_t>(next_character(text, at)));
-  return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
-         category == UTF8PROC_CATEGORY_PC;
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
 }
-
-}  // namespace
 
 bool is_utf8(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
-    const size_t length = valid_length(text, at);
+    const size_t length = character_length(text, at);
     if (length == 0) return false;
     at += length;
   }
@@ -34,17 +63,22 @@ bool is_utf8(std::string_view text) {
 }
 
 std::string repair_utf8(std::string_view text) {
-  std::string repaired;
-  repaired.reserve(text.size());
-  for (size_t at = 0; at < text.size();) {
-    const size_t length = valid_length(text, at);
-    repaired += length > 0 ? text.substr(at, length) : "\uFFFD";
-    at += length > 0 ? length : 1;
+  return repair(text, [](size_t /*at*/) { return size_t{1}; });
+}
+
+std::string repair_sequences(std::string_view text) {
+  return repair(text, [&](size_t at) { return std::max<size_t>(1, incomplete_length(text, at)); });
+}
+
+size_t incomplete_end(std::string_view text) {
+  for (size_t length = 1; length <= std::min<size_t>(3, text.size()); ++length) {
+    if (incomplete_length(text, text.size() - length) == length) return length;
   }
-  return repaired;
+  return 0;
 }
 
 void append_character(std::string& text, char32_t character) {
+  if (character < 0x80) return text.push_back(static_cast<char>(character));
   std::array<utf8proc_uint8_t, 4> bytes{};
   const auto length = utf8proc_encode_char(static_cast<int32_t>(character), bytes.data());
   text.append(reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(length));
@@ -84,6 +118,7 @@ bool stands_alone(std::string_view text, size_t begin, size_t end) {
 }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  if (from.empty()) return std::string(text);
   std::string result;
   for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
     result.append(text.substr(0, at)).append(to);
@@ -92,4 +127,4 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
   return result.append(text);
 }
 
-}  // namespace thaw::detail
+}  // namespace thaw::detail::tokenizing

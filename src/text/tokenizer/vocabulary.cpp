@@ -7,7 +7,7 @@ namespace thaw::text {
 
 std::string Vocabulary::expand_placeholders(std::string_view prompt) const {
   // Every token is a pattern, so that "tok" is not found inside "tok_1" or another placeholder.
-  detail::TokenMatcher matcher;
+  detail::tokenizing::TokenMatcher matcher;
   std::vector<std::string> replacements;
   const auto add = [&](std::string_view pattern, const std::string& replacement) {
     matcher.add(pattern, replacements.size());
