@@ -1,9 +1,10 @@
-// thaw's side of exported.py, which sends a model's folder and a file of batches.
+// thaw's side of exported.py and lora.py, which send a model's folder and a file of batches.
 #include <fstream>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <thaw/adapt/lora.h>
 #include <thaw/exported/model.h>
 #include <thaw/formats/read.h>
 #include <thaw/text/classifier.h>
@@ -25,13 +26,13 @@ class Training {
           thaw::text::load_encoder(folder),
           thaw::text::SequenceClassifierOptions{.labels = settings.at("labels")});
       model->train();
-      optimizer_.emplace(model->parameters(), thaw::AdamWOptions{.lr = settings.at("lr")});
+      choose_parameters(model, settings);
       loss_ = [model](const thaw::StateDict& batch) mutable {
         return model->loss({batch.at("input_ids"), batch.at("attention_mask")}, batch.at("labels"));
       };
     } else {
       auto model = thaw::load_exported(folder, {.padding_mask = settings.at("padding_mask")});
-      optimizer_.emplace(model->parameters(), thaw::AdamWOptions{.lr = settings.at("lr")});
+      choose_parameters(model, settings);
       loss_ = [model](const thaw::StateDict& batch) mutable {
         return model->forward(batch, {"loss"}).at("loss");
       };
@@ -45,6 +46,17 @@ class Training {
   }
 
  private:
+  void choose_parameters(const thaw::ModuleRef& model, const Json& settings) {
+    if (const Json lora = settings.value("lora", Json()); !lora.is_null()) {
+      thaw::LoraOptions options{.rank = lora.at("rank"), .dropout = lora.at("dropout")};
+      if (lora.at("head").is_string()) options.modules_to_save = lora.at("head").get<std::string>();
+      lora_ = thaw::add_lora(model, lora.at("layers").get<std::string>(), options);
+    }
+    optimizer_.emplace(lora_ ? lora_->parameters() : model.eager()->parameters(),
+                       thaw::AdamWOptions{.lr = settings.at("lr")});
+  }
+
+  std::optional<thaw::Lora> lora_;
   std::function<at::Tensor(const thaw::StateDict&)> loss_;
   std::optional<thaw::AdamW> optimizer_;
 };

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
@@ -55,7 +56,7 @@ def serve_as_peer() -> None:
     """Answer as exported.cpp does."""
     state: dict[str, Any] = {}
 
-    def load(source: str, task: str, compiled: bool) -> None:
+    def load(source: str, task: str, compiled: bool, lora: dict[str, Any] | None = None) -> None:
         if task == "causal-lm":
             model = transformers.AutoModelForCausalLM.from_pretrained(
                 source, dtype=torch.float32, use_cache=False
@@ -65,9 +66,11 @@ def serve_as_peer() -> None:
             model = getattr(transformers, f"AutoModelFor{kind}Classification").from_pretrained(
                 source, num_labels=CLASSES, ignore_mismatched_sizes=True
             )
-        state["optimizer"] = torch.optim.AdamW(
-            model.train().parameters(), LEARNING_RATE, fused=True
-        )
+        if lora:
+            kind = "CAUSAL_LM" if task == "causal-lm" else "SEQ_CLS"
+            model = peft.get_peft_model(model, peft.LoraConfig(task_type=kind, **lora))
+        trained = [parameter for parameter in model.train().parameters() if parameter.requires_grad]
+        state["optimizer"] = torch.optim.AdamW(trained, LEARNING_RATE, fused=True)
         state["model"] = (
             torch.compile(model, dynamic=task != "classify-images") if compiled else model
         )

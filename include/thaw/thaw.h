@@ -2,9 +2,11 @@
 // Tokenizers and encoders are in thaw/text.h.
 #pragma once
 
+#include <thaw/adapt/lora.h>
 #include <thaw/analysis/cka.h>
 #include <thaw/analysis/linear_probe.h>
 #include <thaw/analysis/statistics.h>
+#include <thaw/autofreeze/auto_freezer.h>
 #include <thaw/core/autocast.h>
 #include <thaw/core/device.h>
 #include <thaw/core/error.h>
@@ -14,6 +16,8 @@
 #include <thaw/core/state_dict.h>
 #include <thaw/core/stateful.h>
 #include <thaw/core/tree.h>
+#include <thaw/exported/copy.h>
+#include <thaw/exported/key_value_cache.h>
 #include <thaw/exported/model.h>
 #include <thaw/fast/scope.h>
 #include <thaw/formats/loadable.h>

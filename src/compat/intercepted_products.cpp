@@ -8,6 +8,7 @@
 
 #include "compat/computed_ahead.h"
 #include "compat/interceptor_chain.h"
+#include "core/adapter.h"
 
 namespace thaw::detail {
 namespace {
@@ -38,8 +39,9 @@ struct WantedProduct {
   static std::optional<WantedProduct> find(const at::Tensor& x, const at::Tensor& matrix) {
     if (matrix.dim() != 2 || x.dim() == 0) return std::nullopt;
     const bool is_known = last_transpose && last_transpose->result.is(matrix);
-    WantedProduct wanted(x, is_known ? last_transpose->source.lock() : at::Tensor(),
-                         matrix.size(1));
+    at::Tensor weight = is_known ? last_transpose->source.lock() : at::Tensor();
+    if (!weight.defined() && is_adapted(matrix)) weight = matrix.t();
+    WantedProduct wanted(x, std::move(weight), matrix.size(1));
     if (wanted.place == stage_count) return std::nullopt;
     if (!wanted.weight.defined()) wanted.weight = matrix.t();
     return wanted;

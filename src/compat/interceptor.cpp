@@ -8,10 +8,24 @@
 #include <torch/library.h>
 
 #include "compat/interceptor_chain.h"
+#include "compat/private_member.h"
+#include "core/adapter.h"
 #include "core/messages.h"
 
 namespace thaw::detail {
+
+THAW_PRIVATE_MEMBER(TensorKeys, &c10::TensorImpl::key_set_);
+
 namespace {
+
+/// Module::to gives each parameter the keys of its converted copy.
+void keep_intercepted(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
+                      torch::jit::Stack* stack) {
+  const size_t count = handle.schema().arguments().size();
+  const bool was = is_adapted(torch::jit::peek(*stack, 0, count).toTensor());
+  handle.redispatchBoxed(keys & keys_below, stack);
+  if (was) set_intercepted(stack->back().toTensor(), true);
+}
 
 class BoxedKernel final : public c10::OperatorKernel {
  public:
@@ -57,6 +71,7 @@ void register_kernels(std::string_view caller) {
   static auto* const aten = library("aten");
   others->fallback(torch::CppFunction::makeFallthrough());
   register_products(*aten);
+  aten->impl("_to_copy", torch::CppFunction::makeFromBoxedFunction<keep_intercepted>());
 
   const auto add = [](Operator op, std::initializer_list<const char*> names) {
     for (const char* name : names) {
@@ -131,6 +146,12 @@ std::shared_ptr<void> intercept(std::string_view caller, InterceptorStage::Place
   [[maybe_unused]] static const bool is_registered = (register_kernels(caller), true);
   installed_stages.at(static_cast<size_t>(place)) = &stage;
   return turn_on();
+}
+
+void set_intercepted(const at::Tensor& tensor, bool on) {
+  c10::DispatchKeySet& keys = tensor.unsafeGetTensorImpl()->*member_pointer(TensorKeys{});
+  if (keys.has(interceptor_key) == on) return;
+  keys = on ? keys.add(interceptor_key) : keys.remove(interceptor_key);
 }
 
 Chain Chain::capture() {

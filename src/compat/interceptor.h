@@ -55,14 +55,14 @@ inline at::Tensor tensor_at(ArgumentsRef arguments, int index) {
 class THAW_API InterceptorStage {
  public:
   /// The order of the chain.
-  enum class Place { modes, hooks, fast, end };
+  enum class Place { modes, hooks, adapters, fast, end };
 
   /// libtorch's Linear is a matmul and then an add_, unless its input is a matrix.
   enum class Product { unwanted, alone, with_bias };
 
   virtual ~InterceptorStage() = default;
 
-  /// `weight` is undefined unless the product is with the transpose of that tensor.
+  /// `weight` is undefined unless the product is with the transpose of that tensor, or is adapted.
   virtual Product wants_product(const at::Tensor& x, const at::Tensor& weight,
                                 int64_t columns) const = 0;
   /// For any other operator.
@@ -76,6 +76,10 @@ class THAW_API InterceptorStage {
 [[nodiscard]] THAW_API std::shared_ptr<void> intercept(std::string_view caller,
                                                        InterceptorStage::Place place,
                                                        const InterceptorStage& stage);
+
+/// Makes the operators that read `tensor`, or a view of it, pass the interceptor on every thread.
+/// That lasts through `to`, but not through another `set_data`.
+void set_intercepted(const at::Tensor& tensor, bool on);
 
 /// What the chain is on one thread. The fast stage takes part only where `is_fast` is set.
 struct THAW_API Chain {

@@ -20,6 +20,10 @@ namespace thaw::detail {
 THAW_API void name_after(torch::nn::Module& module, const std::type_info& type);
 THAW_API void set_name(torch::nn::Module& module, std::string name);
 
+/// register_parameter, but it leaves requires_grad alone, and its opposite.
+void add_parameter(torch::nn::Module& module, const std::string& name, const at::Tensor& tensor);
+void remove_parameter(torch::nn::Module& module, const std::string& name);
+
 /// What a convolution's `padding_mode` adds before and after each spatial dimension.
 template <class Convolution>
 std::vector<std::pair<int64_t, int64_t>> padding_of(const Convolution& layer) {

@@ -3,8 +3,10 @@
 
 #include <thaw/compat/clone.h>
 
+#include "compat/members.h"
 #include "compat/private_member.h"
 #include "compat/tree_digest.h"
+#include "core/adapter.h"
 #include "core/digest.h"
 
 namespace thaw::detail {
@@ -16,12 +18,15 @@ THAW_PRIVATE_MEMBER(ModuleCloneInPlace, &torch::nn::Module::clone_);
 
 namespace {
 
-void add_tree(const torch::nn::Module& module, Digest& digest) {
+void add_tree(const torch::nn::Module& module, Digest& digest, bool with_adapter = true) {
   digest.add(&module);
   for (const auto& parameter : module.*member_pointer(ModuleParameters{})) {
+    if (!with_adapter && is_adapter_parameter(*parameter)) continue;
     digest.add(parameter->unsafeGetTensorImpl());
   }
-  for (const auto& child : module.*member_pointer(ModuleChildren{})) add_tree(**child, digest);
+  for (const auto& child : module.*member_pointer(ModuleChildren{})) {
+    add_tree(**child, digest, with_adapter);
+  }
 }
 
 void add_tree(const c10::ivalue::Object& module, Digest& digest) {
@@ -46,8 +51,24 @@ uint64_t tree_digest(const ModuleRef& model) {
   return digest.value();
 }
 
+uint64_t base_tree_digest(const torch::nn::Module& model) {
+  Digest digest;
+  add_tree(model, digest, /*with_adapter=*/false);
+  return digest.value();
+}
+
+void add_parameter(torch::nn::Module& module, const std::string& name, const at::Tensor& tensor) {
+  (module.*member_pointer(ModuleParameters{})).insert(name, tensor);
+}
+
+void remove_parameter(torch::nn::Module& module, const std::string& name) {
+  auto& parameters = module.*member_pointer(ModuleParameters{});
+  if (parameters.contains(name)) parameters.erase(name);
+}
+
 bool deepen_copy(const torch::nn::Module& original, torch::nn::Module& copy,
                  const std::function<void()>& reset, const std::optional<at::Device>& device) {
+  refuse_adapted("clone", original);
   const at::NoGradGuard no_grad;
   const auto tensor_lists = {member_pointer(ModuleParameters{}), member_pointer(ModuleBuffers{})};
   const auto children = member_pointer(ModuleChildren{});

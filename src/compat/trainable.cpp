@@ -6,6 +6,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "compat/tensor_note.h"
+#include "core/adapter.h"
 
 namespace thaw::detail {
 
@@ -15,6 +16,7 @@ bool is_trainable(const at::Tensor& parameter) {
 }
 
 void set_trainable(const at::Tensor& parameter, bool trainable) {
+  if (trainable && is_adapter_base(parameter)) return;
   if (auto* redirect = GradientRedirect::of(parameter)) {
     redirect->trains = trainable;
     return;

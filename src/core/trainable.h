@@ -12,7 +12,7 @@
 namespace thaw::detail {
 
 bool is_trainable(const at::Tensor& parameter);
-/// Freezing also drops the gradient.
+/// Freezing also drops the gradient. The base of an adapter stays frozen.
 void set_trainable(const at::Tensor& parameter, bool trainable);
 
 /// Keeps requires_grad set on a parameter whose gradients go to other tensors. Meanwhile the calls

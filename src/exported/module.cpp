@@ -71,6 +71,11 @@ void ModulePart::convert(std::optional<at::Device> device, std::optional<at::Sca
     tensor.set_data(tensor.to(device.value_or(tensor.device()), wanted, non_blocking));
     if (tensor.grad().defined()) tensor.mutable_grad() = tensor.grad().to(tensor.options());
   }
+  for (const at::Tensor& tensor : instance_->modules[index_]->Module::parameters(false)) {
+    if (!device || !is_adapter_parameter(tensor)) continue;
+    tensor.set_data(tensor.to(*device, non_blocking));
+    if (tensor.grad().defined()) tensor.mutable_grad() = tensor.grad().to(*device);
+  }
 }
 
 }  // namespace thaw::detail::exported

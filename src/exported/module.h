@@ -21,6 +21,7 @@ class ModulePart : public HookOwner, public ForeignModule {
   const HookSite& thaw_hook_site() const override { return site_; }
   bool is_container() const override;
   bool is_transient(std::string_view buffer) const override;
+  std::vector<Reader> readers_of(const at::Tensor& parameter) const override;
 
  protected:
   ~ModulePart() = default;

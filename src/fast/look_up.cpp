@@ -5,6 +5,7 @@
 
 #include "compat/allocation.h"
 #include "compat/fusion.h"
+#include "core/adapter.h"
 
 namespace thaw::detail {
 namespace {
@@ -49,7 +50,7 @@ void GradientMemory::release() {
 }
 
 bool takes_look_up(const at::Tensor& table) {
-  return table.is_cpu() && table.requires_grad() && can_fuse({table});
+  return table.is_cpu() && table.requires_grad() && can_fuse({table}) && !is_adapted(table);
 }
 
 at::Tensor look_up(const at::Tensor& table, const at::Tensor& ids,

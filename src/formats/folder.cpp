@@ -44,8 +44,8 @@ void refuse_adapter(std::string_view caller, const fs::path& folder) {
        {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"}) {
     if (!is_listed(folder / name)) continue;
     fail(caller, folder, " holds an adapter, ", quote(name),
-         ", which thaw does not apply. Merge it ",
-         "in Python with PEFT's merge_and_unload(), or move it away to get the model without it.");
+         ", which this call would pass over. ",
+         "Move it to a folder of its own, load the base, and give that folder to thaw::load_lora.");
   }
 }
 

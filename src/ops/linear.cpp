@@ -11,6 +11,7 @@
 
 #include "compat/autocast.h"
 #include "compat/fusion.h"
+#include "core/adapter.h"
 #include "ops/backend.h"
 #include "ops/products.h"
 
@@ -144,6 +145,9 @@ at::Tensor plain::linear(const at::Tensor& x, const at::Tensor& weight, const at
 }
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  if (auto* adapted = detail::AdaptedWeight::of(weight)) {
+    return adapted->linear(x, weight, bias, [](auto&... operands) { return linear(operands...); });
+  }
   return detail::linear_skipping_rows(x, weight, bias, /*live_share=*/0.5);
 }
 

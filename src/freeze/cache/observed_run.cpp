@@ -7,6 +7,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "compat/op_watcher.h"
+#include "core/adapter.h"
 #include "core/digest.h"
 #include "random/recording.h"
 
@@ -57,6 +58,7 @@ uint64_t stamp_of(const Tensors& tensors) {
   for (const auto& tensor : tensors) {
     digest.add(version_of(tensor)).add(tensor.requires_grad()).add_sample(tensor);
     if (tensor.has_storage()) digest.add(memory_identity_of(tensor));
+    if (const auto* adapter = AdaptedWeight::of(tensor)) digest.add(adapter->is_enabled());
   }
   return digest.value();
 }

@@ -11,9 +11,9 @@
 #include "compat/operators.h"
 #include "compat/step_operators.h"
 #include "compat/tensor.h"
+#include "compat/swapped.h"
 #include "core/messages.h"
 #include "train/optim/adamw_state.h"
-#include "train/optim/swapped.h"
 
 namespace thaw {
 namespace {

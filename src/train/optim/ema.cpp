@@ -11,11 +11,11 @@
 
 #include "compat/step_operators.h"
 #include "compat/tensor.h"
+#include "compat/swapped.h"
 #include "core/digest.h"
 #include "core/identity.h"
 #include "core/messages.h"
 #include "train/optim/load_count.h"
-#include "train/optim/swapped.h"
 
 namespace thaw {
 namespace {
@@ -252,7 +252,7 @@ EmaScope Ema::swap_in() {
       copy_if_different(all[i].weights, all[i].average);
       continue;
     }
-    detail::set_note(all[i].weights, detail::SwappedIn{true});
+    detail::set_note(all[i].weights, detail::SwappedIn::average);
     if (!scope.originals_[i].stays) all[i].weights.copy_(all[i].average);
   }
   for (auto& original : scope.originals_) {
@@ -274,7 +274,7 @@ EmaScope::~EmaScope() {
                 "load. That change is now undone. Let the scope of Ema::swap_in end first.");
   }
   for (const auto& [name, tensor, values, is_parameter, stays, digest] : originals_) {
-    if (is_parameter) detail::set_note(tensor, detail::SwappedIn{false});
+    if (is_parameter) detail::set_note(tensor, detail::SwappedIn::nothing);
     if (stays && changed == originals_.end()) continue;
     if (tensor.sizes() != values.sizes()) {
       tensor.set_data(stays ? values.to(tensor.options(), /*non_blocking=*/false, /*copy=*/true)

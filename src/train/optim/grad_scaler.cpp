@@ -10,10 +10,10 @@
 #include <thaw/train/grad_scaler.h>
 
 #include "compat/step_operators.h"
+#include "compat/swapped.h"
 #include "core/identity.h"
 #include "core/messages.h"
 #include "train/optim/gradients.h"
-#include "train/optim/swapped.h"
 
 namespace thaw {
 namespace {
