@@ -7,15 +7,6 @@
 
 namespace finetune {
 
-namespace {
-
-/// A selected embedding would be adapted too, and one that is tied to the head cannot be merged.
-std::string without_embeddings(const Anatomy& anatomy) {
-  return anatomy.layers.substr(anatomy.layers.find(',') + 1);
-}
-
-}  // namespace
-
 std::optional<thaw::Lora> add_adapter(const Arguments& arguments, const Anatomy& anatomy,
                                       const Model& model) {
   if (!arguments.lora) return std::nullopt;
@@ -25,9 +16,10 @@ std::optional<thaw::Lora> add_adapter(const Arguments& arguments, const Anatomy&
   if (!whole.empty()) options.modules_to_save = whole;
 
   const int64_t before = count_trainable(model.parameters());
+  // Embeddings that are tied to the head could not be merged.
   const auto& targets = arguments.lora_targets;
-  auto lora = thaw::add_lora(model.module(),
-                             targets.empty() ? without_embeddings(anatomy) : targets, options);
+  auto lora = thaw::add_lora(model.module(), targets.empty() ? anatomy.above_embeddings() : targets,
+                             options);
   say("LoRA on " + counted(std::ssize(lora.layers()), "layer") + ": training " +
       grouped(count_trainable(lora.parameters())) + " values for a model of " + grouped(before));
   return lora;

@@ -129,7 +129,7 @@ Data load_data(const Arguments& arguments, const Anatomy& anatomy) {
   Table train = read_aloud(arguments.train, arguments.table);
   const std::shared_ptr<const Task> task = make_task(train, anatomy);
   Data data{.purpose = {train.task, task->labels(), train.text_column, train.pair_column},
-            .tokenizer = load_tokenizer(arguments.model, anatomy)};
+            .tokenizer = load_tokenizer(arguments.model, train.task, anatomy)};
   data.train = data.validation = data.test = {task, data.tokenizer->pad_id()};
 
   split(encode(std::move(train), data, anatomy.max_length), arguments, data);

@@ -40,8 +40,12 @@ bool thaws_from_top(const Arguments& arguments) {
   return defaults_of(arguments.table.task).has_new_head && !arguments.from_scratch;
 }
 
-thaw::FreezeSchedule top_down(const Anatomy& anatomy, int64_t steps_between_thaws) {
-  auto schedule = thaw::FreezeSchedule::top_down(anatomy.layers, {.every = steps_between_thaws});
+thaw::FreezeSchedule top_down(const Anatomy& anatomy, int64_t steps_between_thaws,
+                              bool with_embeddings) {
+  auto schedule =
+      thaw::FreezeSchedule::top_down(with_embeddings ? anatomy.layers : anatomy.above_embeddings(),
+                                     {.every = steps_between_thaws});
+  if (!with_embeddings) return schedule;
   const auto thaw_at = [&](const std::vector<std::string>& parts, int64_t step) {
     for (const auto& part : parts) {
       schedule = schedule + thaw::FreezeSchedule::unfreeze_at({{part, step}});
@@ -56,7 +60,10 @@ thaw::FreezeSchedule freeze_schedule(const Arguments& arguments, const Anatomy& 
                                      int64_t steps_between_thaws) {
   thaw::FreezeSchedule schedule;
   if (arguments.schedule.empty()) {
-    if (thaws_from_top(arguments)) schedule = top_down(anatomy, steps_between_thaws);
+    const bool may_train_embeddings = !arguments.lora || !arguments.lora_targets.empty();
+    if (thaws_from_top(arguments)) {
+      schedule = top_down(anatomy, steps_between_thaws, may_train_embeddings);
+    }
   } else if (arguments.schedule == "auto") {
     for (const auto& name : anatomy.new_in_layers) {
       schedule = schedule + thaw::FreezeSchedule::unfreeze_at({{name, 0}});

@@ -32,7 +32,10 @@ struct Program : Task {
                                             {"--out", folder / out},
                                             {"--batch-size", "8"},
                                             {"--validation-share", "0.25"}}) {
-      if (std::ranges::count(flags, flag) == 0) all = all + Flags{flag, value};
+      const bool is_excluded =
+          flag == "--validation-share" && std::ranges::count(flags, "--validation") > 0;
+      if (std::ranges::count(flags, flag) == 0 && !value.empty() && !is_excluded)
+        all = all + Flags{flag, value};
     }
     return run_program(all, options);
   }
@@ -43,6 +46,15 @@ struct Program : Task {
     INFO(outcome.output);
     REQUIRE(outcome.status == 0);
     return outcome.output;
+  }
+
+  void turn_dropout_off() {
+    const auto copy = folder / "model";
+    std::filesystem::copy(arguments.model, copy);
+    auto config = nlohmann::json::parse(read_bytes(copy / "config.json"));
+    config["hidden_dropout_prob"] = config["attention_probs_dropout_prob"] = 0.0;
+    folder.write("model/config.json", config.dump());
+    arguments.model = copy;
   }
 
   nlohmann::json metrics(const std::string& out) const {

@@ -122,6 +122,12 @@ TEST_CASE_METHOD(Program, "a mistake ends the program with its cause, and nothin
       {{"--seed", "1", "--seed=2"}, 2, "--seed is given twice"},
       {{"--bf16", "--bf16"}, 2, "--bf16 is given twice"},
       {{"--encoding", "klingon"}, 2, "\"klingon\" is not an encoding"},
+      {{"--task", "ner"}, 2, "ner not in {classify,regress,multi-label,tokens,causal-lm}"},
+      {{"--task", "regress"}, 1, "train.csv:"},
+      {{"--lora-alpha", "4"}, 2, "--lora-alpha requires --lora"},
+      {{"--lora", "4", "--from-scratch"}, 2, "excludes"},
+      {{"--task", "causal-lm", "--head-learning-rate", "0.1"}, 2, "has no new head"},
+      {{"--test", ""}, 2, "--test: the file's name is empty"},
       {{"--device", "gpu0"}, 2, "--device: \"gpu0\" is not a device"},
   };
   for (const auto& [flags, status, message] : mistakes) {

@@ -11,15 +11,6 @@ struct Job : Program {
   Job() {
     if (std::string_view(THAW_MPIEXEC).empty()) SKIP("this build has no MPI");
   }
-
-  void turn_dropout_off() {
-    const auto copy = folder / "model";
-    std::filesystem::copy(arguments.model, copy);
-    auto config = nlohmann::json::parse(read_bytes(copy / "config.json"));
-    config["hidden_dropout_prob"] = config["attention_probs_dropout_prob"] = 0.0;
-    folder.write("model/config.json", config.dump());
-    arguments.model = copy;
-  }
 };
 
 size_t occurrences(const std::string& text, const std::string& part) {
@@ -95,7 +86,7 @@ TEST_CASE_METHOD(Job, "a mistake on any rank ends the job with one message") {
   };
   folder.write("out/metrics.json", "{}");
   const std::tuple<Flags, std::string, int, std::string> mistakes[] = {
-      {{"--help"}, "", 0, "Fine-tunes a pretrained encoder"},
+      {{"--help"}, "", 0, "Fine-tunes a pretrained model"},
       {{"--epochs", "0"}, "", 2, "is not a whole number"},
       {{"--freeze", "embedings"}, "", 1, "Did you mean"},
       {{}, "", 1, "has no record of writing this"},

@@ -11,12 +11,14 @@ finetune::Results sample_results(const std::string& text) {
   return {.model = text,
           .data = text,
           .test_examples = 4,
-          .history = {.losses = {2, 1, 0.5}, .validations = {{3, 1, 0.5}}},
+          .history = {.losses = {2, 1, 0.5}, .validations = {{3, 1, {{"accuracy", 0.5}}}}},
           .thaws = {{1, text, 10}},
-          .test_accuracy = 0.75,
+          .scores = {.metrics = {{"accuracy", 0.75}},
+                     .labels = {{"easy", 2, 2, "", 0, 3}, {text, 2, 1, text, 1, 1}, {"absent"}}},
+          .temperature = 1,
           .uncalibrated = {{{0.9, 0.75, 4}}, 0.15},
-          .layers = {{text, 0.25, 0.5, 1}},
-          .labels = {{"easy", 2, 2}, {text, 2, 1, text, 1}, {"absent"}}};
+          .probe_metric = "accuracy",
+          .layers = {{text, 0.25, 0.5, 1}}};
 }
 
 }  // namespace
@@ -60,6 +62,7 @@ TEST_CASE("ticks fall on round numbers") {
   CHECK(labels(finetune::number_axis(891)) == "0 200 400 600 800 ");
   CHECK(labels(finetune::number_axis(0.3)) == "0.00 0.05 0.10 0.15 0.20 0.25 0.30 ");
   CHECK(labels(finetune::number_axis(2, 1)) == "0 1 2 ");
+  CHECK(labels(finetune::range_axis(-1.2, 3.4)) == "-1 0 1 2 3 ");
 }
 
 TEST_CASE("counts and times are written for people") {

@@ -9,16 +9,23 @@ using namespace finetune::testing;
 namespace {
 
 struct Setup : Task {
-  finetune::Anatomy anatomy = finetune::describe_model(arguments);
-
-  finetune::Data data() const {
-    return finetune::load_data(arguments, finetune::describe_model(arguments).max_length);
+  finetune::Anatomy describe() const {
+    return finetune::describe_model({arguments.model}, arguments.table.task, arguments.max_length);
   }
+  finetune::Anatomy anatomy = describe();
+
+  finetune::Data data() const { return finetune::load_data(arguments, describe()); }
   void use(std::string_view csv) {
     arguments.train = arguments.test = folder.write("own.csv", csv);
   }
-  auto model() const { return finetune::load_model(arguments, {"a", "b"}); }
+  auto model() const { return finetune::load_model({arguments.model}, {.labels = {"a", "b"}}); }
 };
+
+std::vector<int32_t> classes_of(const finetune::Dataset& dataset) {
+  std::vector<int32_t> classes;
+  for (const auto& sample : dataset.samples) classes.push_back(sample.classes.at(0));
+  return classes;
+}
 
 }  // namespace
 
@@ -31,13 +38,13 @@ TEST_CASE_METHOD(Setup, "the validation split is a tenth, at most 500, and spare
   CHECK(data().validation.pass(8).empty());
   arguments.validation_share = 0.5;
   use("text,label\na,x\nb,y\nc,z\nd,z\n");
-  CHECK(data().validation.labels == std::vector<int64_t>{2});
+  CHECK(classes_of(data().validation) == std::vector<int32_t>{2});
 }
 
 TEST_CASE_METHOD(Setup, "numeric labels are ordered by value") {
   use("text,label\na,10\nb,other\nc,2\nd,0\n");
-  CHECK(data().label_names == std::vector<std::string>{"0", "2", "10", "other"});
-  CHECK(data().test.labels == std::vector<int64_t>{2, 3, 1, 0});
+  CHECK(data().purpose.labels == std::vector<std::string>{"0", "2", "10", "other"});
+  CHECK(classes_of(data().test) == std::vector<int32_t>{2, 3, 1, 0});
 }
 
 TEST_CASE_METHOD(Setup, "labels that cannot be meant are refused") {
@@ -50,7 +57,7 @@ TEST_CASE_METHOD(Setup, "labels that cannot be meant are refused") {
   use("text,label\na,1\nb,2\nc,1.0\n");
   CHECK_FAILS(data(), "own.csv:4: the label \"1.0\" is the same number as \"1\" on line 2");
   use("text,label\na,1\nb,1st\nc,1.5\nd,inf\n");
-  CHECK(data().label_names.size() == 4);
+  CHECK(data().purpose.labels.size() == 4);
 }
 
 TEST_CASE_METHOD(Setup, "texts are cut to the flag's length or the model's, whichever is less") {
@@ -58,7 +65,7 @@ TEST_CASE_METHOD(Setup, "texts are cut to the flag's length or the model's, whic
   for (int i = 0; i < 300; ++i) text += "a ";
   use("text,label\n" + text + ",x\nb,y\n");
   arguments.max_length = GENERATE(5, 1000);
-  CHECK(data().test.texts[0].size() == (arguments.max_length == 5 ? 5 : 128));
+  CHECK(data().test.samples[0].row.size() == (arguments.max_length == 5 ? 5 : 128));
 }
 
 TEST_CASE_METHOD(Setup, "the epochs and the most steps decide the length of a run") {

@@ -92,10 +92,11 @@ std::unique_ptr<Model> load_model(const Base& base, const Purpose& purpose) {
   return (exported::is_in(base.folder) ? exported::load : native::load)(base, purpose);
 }
 
-// A saved tokenizer keeps both settings, so that whoever uses it does as training did.
+// A saved tokenizer keeps these settings, so that whoever uses it does as training did.
 std::shared_ptr<thaw::text::Tokenizer> load_tokenizer(const std::filesystem::path& folder,
-                                                      const Anatomy& anatomy) {
-  thaw::text::TokenizerOptions options{.max_length = anatomy.max_length};
+                                                      TaskKind task, const Anatomy& anatomy) {
+  thaw::text::TokenizerOptions options{.max_length = anatomy.max_length,
+                                       .add_prefix_space = task == TaskKind::tokens};
   auto tokenizer = thaw::text::load_tokenizer(folder, options);
   const int64_t pad_id = anatomy.pad_id.value_or(-1);
   if (pad_id < 0 || pad_id >= tokenizer->size()) return tokenizer;

@@ -41,6 +41,9 @@ struct Anatomy {
   /// What must fill a batch: a decoder finds the last token of a row by it.
   std::optional<int64_t> pad_id;
   bool head_has_bias = true;
+
+  /// `layers` without the embeddings.
+  std::string above_embeddings() const { return layers.substr(layers.find(',') + 2); }
 };
 
 class Model {
@@ -87,8 +90,9 @@ Anatomy describe_model(const Base& base, TaskKind task, int64_t max_length,
 /// The model as a run starts from it, on thaw::current_device().
 std::unique_ptr<Model> load_model(const Base& base, const Purpose& purpose);
 
-/// The folder's tokenizer, which cuts and pads as the model needs.
+/// The folder's tokenizer, which cuts and pads as the model needs. For tokens, a text's first
+/// word is spelt as any other.
 std::shared_ptr<thaw::text::Tokenizer> load_tokenizer(const std::filesystem::path& folder,
-                                                      const Anatomy& anatomy);
+                                                      TaskKind task, const Anatomy& anatomy);
 
 }  // namespace finetune
