@@ -33,7 +33,7 @@ void describe(CLI::App& app, Arguments& to) {
   add_data_flags(app, to.table);
 
   app.option_defaults()->group("Training");
-  count("--epochs", to.epochs, 1, "Passes over the data. Default: 3, and 1 for causal-lm");
+  count("--epochs", to.epochs, 1, "Passes over the data. Default: by task and size, mostly 3");
   count("--max-steps", to.max_steps, 1, "Stop after N steps, if the epochs have not run out");
   count("--batch-size", to.batch_size, 1,
         "Examples in a step, over all processes. Default: 32; tokens 16; causal-lm 8")

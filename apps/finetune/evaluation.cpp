@@ -20,7 +20,7 @@ namespace finetune {
 
 namespace {
 
-/// Runs two models, so it reads only samples, sized to cost about a tenth of what training did.
+/// Runs two models, so it reads only samples, sized to cost about a twentieth of what training did.
 void score_layers(const Model& model, const Model& pretrained, const Anatomy& anatomy,
                   const Data& data, const Dataset& held_out, size_t batch_size, size_t seen,
                   Results& results) {
@@ -39,9 +39,9 @@ void score_layers(const Model& model, const Model& pretrained, const Anatomy& an
     }
   };
   if (data.task().labels().empty()) {
-    read(held_out, std::clamp<size_t>(seen / 24, 16, 64), &thaw::LayerAnalysis::score);
+    read(held_out, std::clamp<size_t>(seen / 64, 16, 64), &thaw::LayerAnalysis::score);
   } else {
-    const size_t sample = std::clamp<size_t>(seen / 8, 192, 1536);
+    const size_t sample = std::clamp<size_t>(seen / 24, 192, 1536);
     read(data.train, sample, &thaw::LayerAnalysis::fit);
     read(held_out, sample / 3, &thaw::LayerAnalysis::score);
   }

@@ -18,8 +18,10 @@ namespace finetune {
 namespace {
 
 int64_t count_steps(const Arguments& arguments, int64_t steps_per_epoch) {
-  const int64_t usual = defaults_of(arguments.table.task).epochs * steps_per_epoch;
-  if (!arguments.epochs) return arguments.max_steps.value_or(usual);
+  const TaskDefaults& defaults = defaults_of(arguments.table.task);
+  const int64_t usual = std::clamp((enough_steps + steps_per_epoch - 1) / steps_per_epoch,
+                                   defaults.least_epochs, defaults.most_epochs);
+  if (!arguments.epochs) return arguments.max_steps.value_or(usual * steps_per_epoch);
   return std::min(*arguments.epochs * steps_per_epoch, arguments.max_steps.value_or(thaw::never));
 }
 
@@ -109,9 +111,11 @@ Recipe::Recipe(const Arguments& arguments, const Anatomy& anatomy, int64_t steps
         arguments.head_learning_rate.value_or(std::min(25 * whole_learning_rate, 0.01));
   }
   // The new head learns alone at first, and everything has thawed after a quarter of the run.
-  const int64_t between_thaws = std::max<int64_t>(1, steps / 4 / (anatomy.depth + 1));
+  // With --patience the epochs are only a limit, and a slow start would pass for a stall.
+  const int64_t expected = arguments.patience ? std::min(steps, 3 * steps_per_epoch) : steps;
+  const int64_t between_thaws = std::max<int64_t>(1, expected / 4 / (anatomy.depth + 1));
   freezing = freeze_schedule(arguments, anatomy, between_thaws);
-  rates = {.warmup_steps = steps / 30, .total_steps = steps, .thaw_warmup_steps = between_thaws};
+  rates = {.warmup_steps = expected / 30, .total_steps = steps, .thaw_warmup_steps = between_thaws};
   is_automatic = arguments.schedule == "auto";
   if (is_automatic) rates.thaw_warmup_steps = rates.warmup_steps;
 }

@@ -76,6 +76,20 @@ TEST_CASE_METHOD(Setup, "the epochs and the most steps decide the length of a ru
   CHECK(steps({.max_steps = 45}) == 45);
   CHECK(steps({.epochs = 4, .max_steps = 45}) == 40);
   CHECK(steps({.epochs = 5, .max_steps = 45}) == 45);
+
+  // Little data gets more epochs.
+  arguments.table.task = finetune::TaskKind::regress;
+  CHECK(steps(arguments) == 100);
+  CHECK(finetune::Recipe(arguments, anatomy, 45).steps == 225);
+  CHECK(finetune::Recipe(arguments, anatomy, 100).steps == 300);
+}
+
+TEST_CASE_METHOD(Setup, "with patience, a generous limit of epochs does not slow the start") {
+  const finetune::Recipe usual({.epochs = 3}, anatomy, 100);
+  const finetune::Recipe patient({.epochs = 100, .patience = 2}, anatomy, 100);
+  CHECK(patient.freezing.to_json() == usual.freezing.to_json());
+  CHECK(patient.rates.warmup_steps == usual.rates.warmup_steps);
+  CHECK(patient.rates.total_steps == 10'000);
 }
 
 TEST_CASE_METHOD(Setup, "learning rates follow the width of the model, or the flags") {

@@ -7,9 +7,12 @@
 
 namespace finetune {
 
+inline constexpr int64_t enough_steps = 200;
+
 struct TaskDefaults {
   int64_t batch_size;
-  int64_t epochs;
+  /// Between these, as many epochs as give enough_steps.
+  int64_t least_epochs, most_epochs;
   /// The peak learning rate at a width of 384, and the power of the width by which it falls.
   double learning_rate;
   double width_power;
@@ -24,11 +27,11 @@ struct TaskDefaults {
 
 /// In the order of TaskKind.
 inline constexpr TaskDefaults task_defaults[] = {
-    {32, 3, 2e-4, 2, 500, true, "SEQ_CLS"},    // classify
-    {32, 3, 2e-4, 2, 500, true, "SEQ_CLS"},    // regress
-    {32, 3, 2e-4, 2, 500, true, "SEQ_CLS"},    // multi-label
-    {16, 3, 2e-4, 2, 500, true, "TOKEN_CLS"},  // tokens
-    {8, 1, 4e-4, 1, 50, false, "CAUSAL_LM"},   // causal-lm
+    {32, 3, 3, 2e-4, 2, 500, true, "SEQ_CLS"},     // classify
+    {32, 3, 10, 2e-4, 2, 500, true, "SEQ_CLS"},    // regress
+    {32, 3, 10, 2e-4, 2, 500, true, "SEQ_CLS"},    // multi-label
+    {16, 3, 10, 2e-4, 2, 500, true, "TOKEN_CLS"},  // tokens
+    {8, 1, 3, 4e-4, 1, 50, false, "CAUSAL_LM"},    // causal-lm
 };
 
 constexpr const TaskDefaults& defaults_of(TaskKind task) {
