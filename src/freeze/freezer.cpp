@@ -38,6 +38,7 @@ bool is_frozen_at(const FreezeGroup& group, int64_t step) {
 
 std::string describe_windows(const FreezeGroup& group) {
   if (group.windows.empty()) {
+    if (group.is_automatic && !group.parameters.empty()) return "if needed";
     return group.phase == 0 ? "never" : concat("after plateau ", group.phase);
   }
   std::string text;
@@ -46,6 +47,18 @@ std::string describe_windows(const FreezeGroup& group) {
     text += end == never ? concat("from step ", begin) : concat("steps ", begin, " to ", end - 1);
   }
   return text;
+}
+
+std::shared_ptr<const detail::ScheduleRules> automatic_rules(const Selector& layers,
+                                                             detail::ScheduleRules overrides) {
+  overrides.list.emplace(overrides.list.begin(),
+                         detail::GradualRule{layers, true, {.start = never}, true});
+  if (std::ranges::any_of(overrides.list, [](const detail::ScheduleRule& rule) {
+        return std::holds_alternative<detail::PlateauRule>(rule);
+      })) {
+    detail::fail("AutoFreezer", "`overrides` cannot have an on_plateau rule.");
+  }
+  return std::make_shared<detail::ScheduleRules>(std::move(overrides));
 }
 
 }  // namespace
@@ -133,7 +146,7 @@ class Freezer::Impl : public detail::Lifetime {
     };
   }
 
-  const detail::FreezePlan& plan() const { return plan_; }
+  detail::FreezePlan& plan() { return plan_; }
   detail::PlateauProgress& plateau() { return plateau_; }
 
  private:
@@ -223,6 +236,12 @@ Freezer::Freezer(const ModuleRef& model, const FreezeSchedule& schedule,
     : impl_(std::make_unique<Impl>("Freezer", named_modules(model), schedule.rules_, options,
                                    LogLevel::info)) {}
 
+Freezer::Freezer(const ModuleRef& model, const Selector& layers, const FreezeSchedule& overrides,
+                 const FreezeOptions& options)
+    : impl_(std::make_unique<Impl>("AutoFreezer", named_modules(model),
+                                   automatic_rules(layers, *overrides.rules_), options,
+                                   LogLevel::info)) {}
+
 Freezer::Freezer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Freezer::~Freezer() = default;
 Freezer::Freezer(Freezer&&) noexcept = default;
@@ -246,12 +265,15 @@ bool Freezer::apply(int64_t step) { return impl().apply(step); }
 bool Freezer::report(double metric) { return impl().plateau().report(metric); }
 std::string Freezer::state() const { return impl().plateau().save(); }
 const std::vector<FreezeGroup>& Freezer::groups() const { return impl().plan().groups; }
+std::vector<FreezeGroup>& Freezer::editable_groups() { return impl().plan().groups; }
 
 std::weak_ptr<const void> Freezer::groups_lifetime() const { return watch_lifetime(impl()); }
 
-void Freezer::load_state(std::string_view state) {
-  impl().prepare_load("Freezer::load_state", state)();
+Stateful::Commit Freezer::prepare_state(std::string_view caller, std::string_view state) {
+  return impl().prepare_load(caller, state);
 }
+
+void Freezer::load_state(std::string_view state) { prepare_state("Freezer::load_state", state)(); }
 
 StateDict Freezer::state_dict() const {
   StateDict saved;
@@ -262,7 +284,7 @@ StateDict Freezer::state_dict() const {
 Stateful::Commit Freezer::prepare_load(const StateDict& saved) {
   constexpr auto caller = "Freezer::prepare_load";
   if (!saved.metadata().contains("state")) detail::fail(caller, "this is not a Freezer's state.");
-  return impl().prepare_load(caller, saved.metadata().at("state"));
+  return prepare_state(caller, saved.metadata().at("state"));
 }
 
 std::string Freezer::table() const {

@@ -33,7 +33,7 @@ class RuleResolver {
     for (size_t i = 0; i < count; ++i) {
       const size_t position = rule.top_down ? count - 1 - i : i;
       if (i % static_cast<size_t>(group_size) == 0) {
-        add_group({.name = layers.names[position]});
+        add_group({.name = layers.names[position], .is_automatic = rule.is_automatic});
         if (step != never) groups_.back().windows.push_back({step, never});
         step += std::min(every, never - step);
       } else {
@@ -80,6 +80,10 @@ struct Assignment {
   bool exempt = false;
 };
 
+bool have_same_timing(const FreezeGroup& a, const FreezeGroup& b) {
+  return a.windows == b.windows && a.phase == b.phase && a.is_automatic == b.is_automatic;
+}
+
 }  // namespace
 
 FreezePlan::FreezePlan(std::string_view caller, const std::vector<NamedModule>& modules,
@@ -110,10 +114,12 @@ FreezePlan::FreezePlan(std::string_view caller, const std::vector<NamedModule>& 
         fail(caller, quote(name), " is computed from another tensor, so it cannot be frozen.");
       }
       const FreezeGroup& said = groups[assignment.group.value_or(*group)];
-      if (said.windows != groups[*group].windows || said.phase != groups[*group].phase) {
+      if (!have_same_timing(said, groups[*group])) {
         fail(caller, quote(assignment.name), " and ", quote(name), " are one tensor, but ",
              quote(said.name), " and ", quote(groups[*group].name), " thaw at different times.");
       }
+      // What is frozen already, such as the base of an adapter, is not for evidence to thaw.
+      assignment.exempt |= groups[*group].is_automatic && !is_trainable(tensor);
       assignment.group = group;
       assignment.name = name;
     }
@@ -133,7 +139,11 @@ FreezePlan::FreezePlan(std::string_view caller, const std::vector<NamedModule>& 
 void FreezePlan::drop_empty_groups() {
   std::vector<bool> holds_state(groups.size());
   for (const auto& node : nodes_) {
-    if (node.group && node.has_state_of_its_own) holds_state[*node.group] = true;
+    if (!node.group) continue;
+    // An automatic layer with nothing to train stays, so that it runs without dropout.
+    if (node.has_state_of_its_own || groups[*node.group].is_automatic) {
+      holds_state[*node.group] = true;
+    }
   }
   std::vector<std::optional<size_t>> moved_to(groups.size());
   std::vector<FreezeGroup> kept;

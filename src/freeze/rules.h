@@ -12,6 +12,8 @@ struct GradualRule {
   Selector layers;
   bool top_down = true;
   GradualOptions options;
+  /// An AutoFreezer decides when the layers train. No FreezeSchedule holds such a rule.
+  bool is_automatic = false;
 };
 
 struct PlateauRule {

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -47,6 +48,10 @@ struct FreezeGroup {
   std::vector<StepWindow> windows;
   /// Its place in an on_plateau rule, from 1. Otherwise 0.
   int64_t phase = 0;
+  /// Whether it is a layer of an AutoFreezer, which sets its windows as the run goes.
+  bool is_automatic = false;
+  /// From each of these steps on, an LrScheduler multiplies the group's rates by that number.
+  std::map<int64_t, double> rate_scales;
 };
 
 /// Applies a FreezeSchedule to a model, and undoes it when it is destroyed.
@@ -63,31 +68,38 @@ class THAW_API_NODISCARD Freezer : public Stateful {
 
   /// Makes the frozen set that of `step`, whichever steps came before. Call it once a step, after
   /// any model.train() and before the forward. Logs each change, and returns whether there was one.
-  bool apply(int64_t step);
+  virtual bool apply(int64_t step);
 
   /// Gives an on_plateau rule a validation result. Returns whether that ended a phase, in which
   /// case the next one begins at the next apply. Without such a rule it does nothing.
-  bool report(double metric);
+  virtual bool report(double metric);
 
   /// What a run must save beside its step, as JSON: the progress of an on_plateau rule.
-  std::string state() const;
+  virtual std::string state() const;
   /// Takes effect at the next apply.
   void load_state(std::string_view state);
   /// The same for a checkpoint, as the text "state".
   StateDict state_dict() const override;
   Commit prepare_load(const StateDict& saved) override;
 
-  /// In the order of the rules. The list itself is fixed; only a phase's windows change.
+  /// In the order of the rules. The list is fixed, but for when a phase or an automatic layer
+  /// trains.
   const std::vector<FreezeGroup>& groups() const;
   /// One line for each group, with its parameter count and the steps at which it trains.
   std::string table() const;
 
  private:
+  friend class AutoFreezer;
   friend Freezer freeze(const ModuleRef&, const Selector&, const FreezeOptions&);
   friend class LrScheduler;
   class Impl;
   explicit Freezer(std::unique_ptr<Impl> impl);
+  /// Each of `layers` is an automatic group, the top one first, unless `overrides` claims it.
+  Freezer(const ModuleRef& model, const Selector& layers, const FreezeSchedule& overrides,
+          const FreezeOptions& options);
   Impl& impl() const;
+  std::vector<FreezeGroup>& editable_groups();
+  virtual Commit prepare_state(std::string_view caller, std::string_view state);
   /// Expires with what groups() returns.
   std::weak_ptr<const void> groups_lifetime() const;
 

@@ -69,8 +69,8 @@ struct THAW_API LrSchedule {
 class THAW_API LrScheduler : public Stateful {
  public:
   LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& schedule);
-  /// For a warm-up after thawing, it splits each of the optimizer's groups whose parameters thaw at
-  /// different times. LBFGS, which moves frozen parameters, is refused.
+  /// For a warm-up after thawing, and for an AutoFreezer's rates, it splits each of the optimizer's
+  /// groups whose parameters thaw at different times. LBFGS, which moves frozen ones, is refused.
   LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& schedule,
               const Freezer& freezer);
 

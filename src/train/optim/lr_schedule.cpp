@@ -42,11 +42,14 @@ std::optional<std::weak_ptr<const void>> lifetime_of(const torch::optim::Optimiz
   return lifetime != nullptr ? std::optional(watch_lifetime(*lifetime)) : std::nullopt;
 }
 
+/// The group's own share of the rate: its scale, and a warm-up of `length` steps after each thaw.
 double thaw_factor(const FreezeGroup& group, int64_t step, int64_t length) {
+  const auto later = group.rate_scales.upper_bound(step);
+  const double scale = later == group.rate_scales.begin() ? 1.0 : std::prev(later)->second;
   for (const auto& window : group.windows) {
-    if (window.begin > 0 && window.contains(step)) return ramp(step - window.begin, length);
+    if (window.begin > 0 && window.contains(step)) return scale * ramp(step - window.begin, length);
   }
-  return 1.0;
+  return scale;
 }
 
 }  // namespace
@@ -84,13 +87,16 @@ LrScheduler::LrScheduler(torch::optim::Optimizer& optimizer, const LrSchedule& s
     detail::fail("LrScheduler", "LBFGS moves all parameters as one vector, frozen ones included, ",
                  "so it cannot follow a Freezer.");
   }
-  if (warms_thaws || awaits_thaws) freezer_lifetime_ = freezer->groups_lifetime();
+  const bool follows_groups =
+      warms_thaws ||
+      (freezer != nullptr && std::ranges::any_of(freezer->groups(), &FreezeGroup::is_automatic));
+  if (follows_groups || awaits_thaws) freezer_lifetime_ = freezer->groups_lifetime();
   if (awaits_thaws) {
     for (const auto& group : freezer->groups()) {
       if (group.phase > 0) awaited_phases_.push_back(&group);
     }
   }
-  if (warms_thaws) {
+  if (follows_groups) {
     split_groups_by_thaw(*freezer);
   } else {
     for (auto& group : optimizer.param_groups()) {
