@@ -73,7 +73,7 @@ def digests(tokenizer, texts):
 
 
 def encoded_words(description):
-    """As transformers does it with add_prefix_space. For other stages the words get a space here."""
+    """As transformers does it with add_prefix_space. Other stages get the space from here."""
     split = description["pre_tokenizer"] or {}
     normalizer = description["normalizer"] or {}
     prefix = ""

@@ -255,6 +255,9 @@ TEST_CASE("a broken folder is refused with its cause", "[tokenizer]") {
   const std::string model = read_bytes(tiny_folder("tiny-xlm-roberta") / file);
   CHECK_FAILS(load_beside("tiny-xlm-roberta", {{file, model.substr(0, model.size() - 100)}}),
               "cut off or damaged");
+  auto with_null = parse_file(tiny_folder("tiny-xlm-roberta") / "tokenizer.json");
+  with_null["model"]["vocab"][9][0] = std::string(1, '\0');
+  CHECK_FAILS(load_description(with_null), "has a null character");
   // A character map whose trie has one node, with children far outside it.
   CHECK_FAILS(load_patched("tiny-xlm-roberta",
                            R"({"normalizer": {"precompiled_charsmap": "BAAAAP///38A"}})"),

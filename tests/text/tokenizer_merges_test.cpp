@@ -72,13 +72,18 @@ TEST_CASE("merges.txt is read as editors save it", "[tokenizer]") {
     return text;
   };
   const std::string text = "the river thaws ##";
-  REQUIRE(merges.find("\n# #\n") != std::string::npos);  // Which is no comment.
   for (const std::string& file :
        {with_line_ends("\r\n"), with_line_ends("\r"), with_line_ends(" \n\n"),
         "\xEF\xBB\xBF" + merges, merges.substr(merges.find('\n') + 1)}) {
     CHECK(load_merges("gpt2", {{"merges.txt", file}}).tokenize(text) ==
           tiny_pipeline("gpt2").tokenize(text));
   }
+}
+
+TEST_CASE("a merge that starts with # is no comment", "[tokenizer]") {
+  const Tokenizer tokenizer = load_merges("gpt2", {{"vocab.json", R"({"Ġ": 0, "#": 1, "##": 2})"},
+                                                   {"merges.txt", "#version: 0.2\n# #\n"}});
+  CHECK(tokenizer.tokenize("###") == Strings{"##", "#"});
 }
 
 TEST_CASE("broken files of BPE are refused with their cause", "[tokenizer]") {

@@ -291,7 +291,7 @@ TEST_CASE("a stage with bad settings is refused with its place", "[tokenizer]") 
   CHECK_FAILS(with(R"({"pre_tokenizer": {"pattern": {"Regex": "(a"}}})"), "not a regular expr");
   CHECK_FAILS(with(R"({"model": {"dropout": 0.1}})"), "model.dropout in");
   CHECK_FAILS(with(R"({"model": {"merges": ["a b c"]}})"), "entry 0 of model.merges");
-  CHECK_FAILS(with(R"({"model": {"merges": [["q", "q"]]}})"), "needs the token \"qq\"");
+  CHECK_FAILS(with(R"({"model": {"merges": [["w", "w"]]}})"), "needs the token \"ww\"");
   CHECK_FAILS(with(R"({"post_processor": {"special_tokens": {"<bos>": {"ids": [9999]}}}})"),
               "an id below");
   CHECK_FAILS(with(R"({"post_processor": {"single": []}})"), "A once");

@@ -83,6 +83,13 @@ SentencePiece::SentencePiece(ModelFile file, std::string_view source)
     : Unigram(file.pieces, fairseq_unk_id, false),
       processor_(std::make_unique<sentencepiece::SentencePieceProcessor>()),
       bytes_(std::move(file.bytes)) {
+  // SentencePiece's trie throws an exception of its own for these.
+  for (int64_t id = 0; id < size(); ++id) {
+    if (tokens()[id].empty() || tokens()[id].find('\0') != std::string::npos) {
+      fail(load_tokenizer_caller, source, " is damaged: the piece with the id ", id,
+           " is empty or has a null character.");
+    }
+  }
   // The stages before this one normalise, so this copy of the model does not.
   const std::string model = write_model_proto(file.pieces, "", Spaces::kept);
   if (const auto status = processor_->LoadFromSerializedProto(model); !status.ok()) {
