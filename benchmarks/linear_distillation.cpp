@@ -53,6 +53,7 @@ int main() {
                   "linear, thaw::distillation_loss"};
   const int64_t gradient_bytes = 4 * (rows * width + classes * width + classes);
   std::vector<int64_t> bytes;
+  bytes.reserve(ways.size());
   for (const Work& way : ways) bytes.push_back(peak_bytes_of(way) - gradient_bytes);
   const auto times = alternate(ways, /*rounds=*/3);
   std::vector<Row> table{

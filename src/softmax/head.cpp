@@ -11,6 +11,7 @@
 
 #include "compat/autocast.h"
 #include "compat/fusion.h"
+#include "core/adapter.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
@@ -176,6 +177,7 @@ void SoftmaxHeadImpl::set_temperature(double temperature) {
 
 void SoftmaxHeadImpl::fold_temperature() {
   detail::check_temperature("SoftmaxHead::fold_temperature", temperature());
+  detail::refuse_adapted("SoftmaxHead::fold_temperature", *this);
   const at::NoGradGuard no_grad;
   weight.div_(temperature());
   if (bias.defined()) bias.div_(temperature());

@@ -192,7 +192,7 @@ TEST_CASE("the fused distillation loss multiplies only the rows and operands tha
       at::addThreadLocalCallback(at::RecordFunctionCallback(count).needsInputs(true));
   p.fused({.mask = p.mask}).backward();
   at::removeCallback(handle);
-  CHECK(multiplications == 8 * 7 * (9 + 5 * (head_learns ? 3 : 2)));
+  CHECK(multiplications == int64_t{8} * 7 * (9 + 5 * (head_learns ? 3 : 2)));
 }
 
 TEST_CASE("the fused distillation loss steps aside for operands that it cannot read") {

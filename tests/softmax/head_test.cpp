@@ -1,3 +1,4 @@
+#include <thaw/adapt/lora.h>
 #include <thaw/core/autocast.h>
 #include <thaw/core/error.h>
 #include <thaw/formats/read.h>
@@ -183,4 +184,12 @@ TEST_CASE("the head gives the same loss on a GPU", "[cuda]") {
   CHECK_CLOSE(loss, expected, 1e-5);
   CHECK(head->temperature() == 1.003);
   CHECK(head->named_parameters()["temperature"].grad().is_cuda());
+}
+
+TEST_CASE("a head with an adapter does not fold its temperature") {
+  auto head = random_head({.temperature = 2});
+  const torch::nn::Sequential model({{"head", head}});
+  const auto lora = thaw::add_lora(model, "head", {.rank = 1});
+  CHECK_FAILS(head->fold_temperature(), "Merge it first");
+  CHECK(head->temperature() == 2);
 }

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 using thaw::testing::ContainsSubstring;
 using thaw::testing::read_bytes;
 
-constexpr uintmax_t matrix_bytes = 128 * 128 * 4;
+constexpr uintmax_t matrix_bytes = sizeof(float) * 128 * 128;
 
 /// Two frozen matrices below a head.
 struct Stack : torch::nn::Module {
