@@ -17,7 +17,8 @@ import argparse  # noqa: E402
 import json  # noqa: E402
 import subprocess  # noqa: E402
 import threading  # noqa: E402
-from collections.abc import Sequence  # noqa: E402
+from collections.abc import Callable, Sequence  # noqa: E402
+from functools import partial  # noqa: E402
 from pathlib import Path  # noqa: E402
 from typing import Any  # noqa: E402
 
@@ -85,6 +86,7 @@ def main() -> None:
     parser.add_argument("texts", type=Path)
     parser.add_argument("--export", help="the folder for thaw-predict, if it is not MODEL")
     parser.add_argument("--rows", type=int, default=512)
+    parser.add_argument("--rounds", type=int, default=2, help="of which the fastest counts")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 8, 16, 32, 64, 128])
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()
@@ -97,15 +99,18 @@ def main() -> None:
     pipeline.answers(texts[:1], 1)
     first_answer = time.perf_counter() - START
 
-    results: dict[str, tuple[float, float, list[Any]]] = {}
-    for size in arguments.batch_sizes:
-        start = time.perf_counter()
-        answers = pipeline.answers(texts, size)
-        results[f"pipeline, {size} at a time"] = (
-            time.perf_counter() - start,
-            first_answer,
-            answers,
-        )
+    def fastest(work: Callable[[], list[Any]], first: float) -> tuple[float, float, list[Any]]:
+        rounds = []
+        for _ in range(arguments.rounds):
+            start = time.perf_counter()
+            answers = work()
+            rounds.append((time.perf_counter() - start, first, answers))
+        return min(rounds)
+
+    results = {
+        f"pipeline, {size} at a time": fastest(partial(pipeline.answers, texts, size), first_answer)
+        for size in arguments.batch_sizes
+    }
     best, _, expected = min(results.values())
 
     for flags in ([], ["--bf16"]):
@@ -114,11 +119,8 @@ def main() -> None:
         command = [arguments.program, "--model", arguments.export or arguments.model, *flags]
         program = Program(arguments.task, command)
         program.answers(texts[:1])
-        first_answer = time.perf_counter() - start
-        start = time.perf_counter()
-        answers = program.answers(texts)
-        seconds = time.perf_counter() - start
-        results[" ".join(["thaw-predict", *flags])] = (seconds, first_answer, answers)
+        name = " ".join(["thaw-predict", *flags])
+        results[name] = fastest(partial(program.answers, texts), time.perf_counter() - start)
         program.process.communicate()
 
     rows = [[arguments.task, "rows a second", "against the best", "same answers", "first answer"]]

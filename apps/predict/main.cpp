@@ -9,6 +9,7 @@
 
 #include <thaw/core/device.h>
 
+#include "core/files.h"
 #include "core/messages.h"
 #include "failure.h"
 #include "predictor.h"
@@ -48,6 +49,11 @@ void rename_labels(std::vector<std::string>& labels, const std::vector<std::stri
 }
 
 Trained load(const Arguments& arguments) {
+  using thaw::detail::is_listed;
+  if (is_listed(arguments.model / "run.json") && !is_listed(arguments.model / "config.json")) {
+    thaw::detail::fail("predict", arguments.model, " is the folder of a run. Give --model ",
+                       arguments.model / "model", " once that run has finished.");
+  }
   Trained trained =
       load_trained(arguments.model, {.base = arguments.base, .max_length = arguments.max_length});
   check_flags_fit(arguments, trained.purpose.task);

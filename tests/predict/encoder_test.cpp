@@ -220,6 +220,8 @@ TEST_CASE_METHOD(Program, "a run's model and its adapter give the run's accuracy
                     "8"};
   REQUIRE(shell(command_of(FINETUNE_PROGRAM, flags) + " >messages 2>&1").status == 0);
 
+  CHECK_THAT(run(csv, {"--model", "."}).messages,
+             Catch::Matchers::ContainsSubstring("Give --model \"./model\""));
   const auto merged = predict(csv);
   std::filesystem::rename(folder / "base", folder / "moved");
   CHECK_THAT(run(csv, {"--model", "adapter"}).messages,
