@@ -103,7 +103,13 @@ TEST_CASE_METHOD(Faults, "a kill at any rename or removal leaves the old model o
 }
 
 TEST_CASE_METHOD(Faults, "a disk that stays full after the last checkpoint costs no training") {
-  const auto outcome = overwrite("stays-full", 56).value();
+  // The first call after the checkpoint, however many files that has.
+  Outcome outcome;
+  for (int call = 50;
+       outcome.output.empty() || outcome.output.find("no checkpoint") != std::string::npos;
+       ++call) {
+    outcome = overwrite("stays-full", call).value();
+  }
   CHECK(outcome.status == 1);
   CHECK_THAT(outcome.output, ContainsSubstring("--resume finishes without training"));
   CHECK((files_in(out / "model") == files_in(folder / "old/model")));
