@@ -229,7 +229,7 @@ def check_refusals(graph: Path) -> None:
         ("thaw-export.json", {"task": "tokens"}, 'exported for the task "tokens"'),
         ("thaw-export.json", {"version": 2}, "is of version 2"),
         ("thaw-export.json", {"head": None}, 'no usable "head"'),
-        ("tokenizer.json", {"normalizer": {"type": "Rot13"}}, '"Rot13"'),
+        ("tokenizer.json", {"model": {"type": "Rot13"}}, '"Rot13", which is not supported'),
     ):
         require(cause in refusal(edited(graph, file, **changes)), f"refused: {cause}")
     require("--from-scratch" in refusal(graph, "--from-scratch"), "refused: --from-scratch")
