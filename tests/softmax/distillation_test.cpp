@@ -99,9 +99,12 @@ TEST_CASE_METHOD(BothPaths,
   p.student.weight = leaf(0.3 * torch::randn({4500, 70}));
   p.teacher.x = torch::randn({301, 99});
   p.teacher.weight = 0.3 * torch::randn({4500, 99});
+  // At a higher temperature its gradient is the small difference of two large sums.
+  p.temperature = leaf(torch::full({}, 1.0));
   CHECK_CLOSE(p.outcome(p.fused({.reduction = Reduction::sum})), p.outcome(p.reference().sum()),
               2e-5);
 
+  p.temperature = leaf(torch::full({}, 2.5));
   const auto labels = torch::randint(4500, {301}, torch::kLong);
   const auto& [x, weight, bias] = p.student;
   const auto logits =
