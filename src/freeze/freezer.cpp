@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <iomanip>
 
 #include <thaw/core/tree.h>
 #include <thaw/freeze/freezer.h>
 
 #include "compat/tree_digest.h"
+#include "core/adapter.h"
 #include "core/messages.h"
 #include "core/trainable.h"
 #include "freeze/mode_guard.h"
@@ -24,12 +26,18 @@ using detail::ScopedParameters;
 using detail::set_trainable;
 using detail::with_commas;
 
-int64_t count_values(const std::vector<at::Tensor>& tensors, bool only_training = false) {
+template <class Counts>
+int64_t count_values(const std::vector<at::Tensor>& tensors, Counts counts) {
   int64_t count = 0;
-  for (const auto& tensor : tensors) {
-    if (!only_training || is_trainable(tensor)) count += tensor.numel();
-  }
+  for (const auto& tensor : tensors) count += counts(tensor) ? tensor.numel() : 0;
   return count;
+}
+
+/// No schedule moves the base of an adapter.
+bool follows_schedule(const at::Tensor& parameter) { return !detail::is_adapter_base(parameter); }
+
+std::string describe_size(const FreezeGroup& group) {
+  return with_commas(count_values(group.parameters, follows_schedule));
 }
 
 bool is_frozen_at(const FreezeGroup& group, int64_t step) {
@@ -206,13 +214,12 @@ class Freezer::Impl : public detail::Lifetime {
   bool set_group(const FreezeGroup& group, bool frozen, int64_t step) const {
     bool changed = false;
     for (const auto& parameter : group.parameters) {
-      changed |= is_trainable(parameter) == frozen;
+      changed |= follows_schedule(parameter) && is_trainable(parameter) == frozen;
       set_trainable(parameter, !frozen);
     }
     if (changed) {
       detail::log(level_, "step ", step, frozen ? ": froze " : ": thawed ",
-                  detail::quote(group.name), " (", with_commas(count_values(group.parameters)),
-                  " parameters)");
+                  detail::quote(group.name), " (", describe_size(group), " parameters)");
     }
     return changed;
   }
@@ -290,12 +297,15 @@ Stateful::Commit Freezer::prepare_load(const StateDict& saved) {
 std::string Freezer::table() const {
   std::vector<std::array<std::string, 3>> rows = {{"group", "parameters", "trains"}};
   for (const auto& group : groups()) {
-    rows.push_back({group.name.empty() ? "(the model)" : group.name,
-                    with_commas(count_values(group.parameters)), describe_windows(group)});
+    rows.push_back({group.name.empty() ? "(the model)" : group.name, describe_size(group),
+                    describe_windows(group)});
   }
   const auto& others = impl().plan().others;
-  const int64_t training = count_values(others, true);
-  const int64_t fixed = count_values(others) - training;
+  const int64_t training = count_values(others, is_trainable);
+  int64_t fixed = count_values(others, std::not_fn(is_trainable));
+  for (const auto& group : groups()) {
+    fixed += count_values(group.parameters, detail::is_adapter_base);
+  }
   if (training > 0) rows.push_back({"(the rest)", with_commas(training), "always"});
   if (fixed > 0) rows.push_back({"(frozen already)", with_commas(fixed), "never"});
 

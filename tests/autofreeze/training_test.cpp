@@ -227,3 +227,17 @@ TEST_CASE("ranks with different losses take the same decisions") {
   });
   for (const auto& error : errors) CHECK(error.find("but rank 1 has") != std::string::npos);
 }
+
+TEST_CASE("a schedule's table and log count an adapter, and not its base") {
+  const thaw::testing::LogCapture log;
+  const Tower tower(1);
+  const auto lora = thaw::add_lora(tower, "body.0.fc", {.rank = 2});
+  thaw::Freezer freezer(tower, thaw::FreezeSchedule::top_down(layers, {.every = 1}));
+  CHECK(freezer.table() ==
+        "group             parameters  trains\n"
+        "body.0                    32  from step 1\n"
+        "stem                       0  from step 2\n"
+        "(frozen already)         130  never\n");
+  for (int64_t step = 0; step < 3; ++step) freezer.apply(step);
+  CHECK(log.lines.back() == R"(step 1: thawed "body.0" (32 parameters))");
+}
