@@ -190,3 +190,21 @@ TEST_CASE("public data streams as it is read whole", "[data]") {
   }));
   CHECK(stream.share_taken() == 1.0);
 }
+
+TEST_CASE("a sentence that ends like a tag is a text") {
+  const TableOptions tagger{.task = finetune::TaskKind::tokens};
+  const TrainedOn trained{.labels = {"B-city", "O"}};
+  CHECK(streamed("Send Ada an E-mail\n", tagger, trained) == Strings{"Send Ada an E-mail"});
+  CHECK(streamed("Paris B-city\n", tagger, trained) == Strings{"Paris"});
+  CHECK(streamed("Paris\tB-LOC\n", tagger, trained) == Strings{"Paris"});
+}
+
+TEST_CASE("a sentence that starts with a column's name is a text") {
+  const TrainedOn trained{.text_column = "text"};
+  CHECK(streamed("Question, where is my card?\n", {}, trained) ==
+        Strings{"Question, where is my card?"});
+  CHECK(streamed("Review, please.\nYes, gladly\n", {}, trained) ==
+        Strings{"Review, please.", "Yes, gladly"});
+  CHECK(streamed("user id, question\n1, why?\n", {}, trained) == Strings{"why?"});
+  CHECK(streamed("question,Was it solved?\nwhy,no\n", {}, trained) == Strings{"why"});
+}

@@ -132,6 +132,18 @@ Cursor first_content(std::string_view text) {
   return start;
 }
 
+/// Such as "Question, where is my card?": a space follows each separator, and some part is longer
+/// than a name or ends a sentence.
+bool is_sentence(std::string_view line, char separator, const Record& parts) {
+  for (size_t at = 0; (at = line.find(separator, at)) != std::string_view::npos;) {
+    if (!line.substr(++at).starts_with(' ')) return false;
+  }
+  return separator != '\t' && parts.size() > 1 && std::ranges::any_of(parts, [](const auto& part) {
+           return std::ranges::count(part, ' ') > 2 || part.ends_with('.') || part.ends_with('?') ||
+                  part.ends_with('!');
+         });
+}
+
 /// A line of prose may hold the word "question" between commas. So below the first line, a header
 /// needs rows that are as wide as it is.
 std::optional<Layout> find_header_of_texts(std::string_view text, const TableOptions& wanted) {
@@ -150,9 +162,13 @@ std::optional<Layout> find_header_of_texts(std::string_view text, const TableOpt
       const bool is_alone = separator == no_separator;
       if ((layout.names.size() == 1) != is_alone || !has_text_column(layout.names, wanted))
         continue;
+      if (has_label_column(layout.names, wanted)) return layout;
+      if (wanted.text.empty() &&
+          is_sentence(start.rest.substr(0, start.rest.find('\n')), separator, layout.names)) {
+        continue;
+      }
       const RowWidths widths = measure_rows(header);
-      const bool has_rows = is_alone ? !wanted.text.empty() : widths.agree() && widths.rows > 1;
-      if (has_rows || has_label_column(layout.names, wanted)) return layout;
+      if (is_alone ? !wanted.text.empty() : widths.agree() && widths.rows > 1) return layout;
       if (start.line == top.line && !at_top) at_top = layout;
       if (is_alone && !at_top && fold_name(layout.names[0]) == "text") {
         throw BadLine(start.line, "this may be a header below a title; pass --text-column ",

@@ -147,12 +147,15 @@ bool is_column_number(const std::string& name) {
 bool has_words(std::string_view head, const TableOptions& options, const TrainedOn& trained) {
   if (options.task != TaskKind::tokens) return false;
   if (is_column_number(options.text) && !options.no_header) return true;
-  // A sentence may end in a part of speech, such as ".", but has no tab before it.
+  // A sentence may end in a part of speech, such as ".", or in "E-mail", but has no tab before it.
   const bool has_tabs = head.find('\t') != std::string_view::npos;
-  return has_tagged_words(head, [&](std::string_view tag) {
-    return tag == "O" || is_entity_tag(tag) ||
-           (has_tabs && std::ranges::find(trained.labels, tag) != trained.labels.end());
+  bool is_sure = has_tabs || head.find("-DOCSTART-") != std::string_view::npos;
+  const bool are_tagged = has_tagged_words(head, [&](std::string_view tag) {
+    const bool is_known = std::ranges::find(trained.labels, tag) != trained.labels.end();
+    is_sure = is_sure || tag == "O" || (is_known && is_entity_tag(tag));
+    return tag == "O" || is_entity_tag(tag) || (has_tabs && is_known);
   });
+  return are_tagged && is_sure;
 }
 
 std::unique_ptr<RowReader> reader_for(std::string_view head, const TableOptions& options) {
