@@ -56,13 +56,14 @@ void reserve_room(RunFolder& out, const Model& model, bool keeps_best, int64_t s
 
 Export export_of(const Results& results, const Model& model, std::optional<thaw::Lora>& lora,
                  const Anatomy& anatomy, const Data& data, const Arguments& arguments) {
-  const auto writer = [&](const FolderWriter& write_weights) {
-    return [&, write_weights](const std::filesystem::path& folder) {
+  const auto writer = [&](const FolderWriter& write_weights,
+                          const std::filesystem::path& base = {}) {
+    return [&, write_weights, base](const std::filesystem::path& folder) {
       const FoldedHead folded(model, anatomy.head, results.temperature.value_or(1),
                               data.task().output_scale());
       write_weights(folder);
       data.tokenizer->save(folder);
-      write_purpose(folder, data.purpose);
+      write_purpose(folder, data.purpose, base);
     };
   };
   Export files{.report = report_html(results), .metrics = metrics_json(results)};
@@ -73,8 +74,9 @@ Export export_of(const Results& results, const Model& model, std::optional<thaw:
     model.save(folder);
   });
   if (lora) {
-    files.write_adapter = writer(
-        [&](const std::filesystem::path& folder) { save_adapter(*lora, arguments, folder); });
+    files.write_adapter =
+        writer([&](const std::filesystem::path& folder) { save_adapter(*lora, arguments, folder); },
+               arguments.model);
   }
   return files;
 }

@@ -20,12 +20,12 @@ namespace finetune::predict {
 namespace {
 
 /// The tokenizer knows one, and a chat model's config lists more.
-std::set<int64_t> end_ids(const thaw::text::Tokenizer& tokenizer, const Arguments& arguments) {
+std::set<int64_t> end_ids(const Trained& trained, const Arguments& arguments) {
   std::set<int64_t> ids;
-  if (const auto id = tokenizer.end_id()) ids.insert(*id);
-  for (const auto& folder : {arguments.model, arguments.base}) {
+  if (const auto id = trained.tokenizer->end_id()) ids.insert(*id);
+  for (const auto& folder : {arguments.model, trained.base}) {
     for (const char* name : {"config.json", "generation_config.json"}) {
-      if (folder.empty() || !thaw::detail::is_listed(folder / name)) continue;
+      if (!thaw::detail::is_listed(folder / name)) continue;
       const auto config = thaw::detail::read_json("predict", folder / name);
       if (!config.contains("eos_token_id")) continue;
       for (const auto& id : config["eos_token_id"]) {
@@ -54,7 +54,7 @@ class Generator final : public Predictor {
       : trained_(trained),
         arguments_(arguments),
         graph_(dynamic_cast<thaw::ExportedModelImpl&>(trained.model->module())),
-        end_ids_(end_ids(*trained.tokenizer, arguments)),
+        end_ids_(end_ids(trained, arguments)),
         most_new_(arguments.max_new_tokens.value_or(
             std::min<int64_t>(64, trained.anatomy.max_length / 2))),
         sampling_{.temperature =

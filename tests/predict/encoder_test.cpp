@@ -236,6 +236,14 @@ TEST_CASE_METHOD(Program, "a run's model and its adapter give the run's accuracy
   const double accuracy = Json::parse(read_bytes(folder / "metrics.json"))["test_accuracy"];
   CHECK(right / 120 == Catch::Approx(accuracy));
 
+  // Other weights have taken the base's place.
+  std::filesystem::copy(folder / "model", folder / "base");
+  CHECK_THAT(run(csv, {"--model", "adapter"}).messages,
+             Catch::Matchers::ContainsSubstring("weights have changed"));
+  std::filesystem::remove_all(folder / "base");
+  std::filesystem::copy(folder / "moved", folder / "base");
+  CHECK(predict(csv, {"--model", "adapter"}) == adapted);
+
   // As PEFT leaves it.
   std::filesystem::remove(folder / "adapter/thaw-task.json");
   const auto bare = predict(csv, {"--model", "adapter", "--base", "moved", "--text-column", "one",

@@ -100,3 +100,18 @@ TEST_CASE_METHOD(WithDecoder, "a long prompt loses its start", "[exports]") {
   CHECK_THAT(run(prompt, {"--max-new-tokens", "40"}).messages,
              Catch::Matchers::ContainsSubstring("no room for a prompt"));
 }
+
+TEST_CASE_METHOD(WithDecoder, "an adapter stops at the end tokens of its base", "[exports]") {
+  make("gpt2");
+  Json config = Json::parse(read_bytes(folder / "model/config.json"));
+  config["eos_token_id"] = Json::array();
+  for (int64_t id = 0; id < tokenizer->size(); ++id) config["eos_token_id"].push_back(id);
+  folder.write("model/config.json", config.dump());
+  folder.write("train.txt", "the quick brown fox jumps over the lazy dog");
+  const Flags flags{"--task", "causal-lm", "--model", "model", "--train",     "train.txt",
+                    "--out",  "run",       "--lora",  "2",     "--max-steps", "1"};
+  REQUIRE(shell(command_of(FINETUNE_PROGRAM, flags) + " >messages 2>&1").status == 0);
+  for (const Json& row : predict("a\nb\nc\n", {"--model", "run/adapter"})) {
+    CHECK(row["new_tokens"] == 0);
+  }
+}

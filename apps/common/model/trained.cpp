@@ -5,6 +5,7 @@
 #include <thaw/adapt/lora.h>
 #include <thaw/formats/read.h>
 
+#include "core/checksum.h"
 #include "core/files.h"
 #include "core/messages.h"
 #include "model/kinds.h"
@@ -96,24 +97,41 @@ std::optional<Purpose> purpose_of_head(const fs::path& adapter, const fs::path& 
   return std::nullopt;
 }
 
+/// Null where the weights are in other files than a run writes.
+Json checksum_of_weights(const fs::path& folder) {
+  for (const char* name : {"model.safetensors", "model.pt2"}) {
+    if (fs::is_regular_file(folder / name)) return file_checksum(loader, folder / name);
+  }
+  return {};
+}
+
 fs::path base_of(const fs::path& adapter) {
   fs::path base = thaw::read_lora_base(adapter).name_or_path;
   if (!is_listed(base / "config.json")) {
     fail(loader, adapter, " is an adapter for ", base, ", and no model's folder has that path. ",
          "Give the folder with --base.");
   }
+  // The base may be the model/ of a run, which --overwrite replaces.
+  const Json written =
+      is_listed(adapter / purpose_name) ? read_json(loader, adapter / purpose_name) : Json();
+  if (written.contains("base_checksum") && !written["base_checksum"].is_null() &&
+      written["base_checksum"] != checksum_of_weights(base)) {
+    fail(loader, adapter, " is an adapter for ", base, ", whose weights have changed since. Use ",
+         "the model/ of the adapter's run, or give the right folder with --base.");
+  }
   return base;
 }
 
 }  // namespace
 
-void write_purpose(const fs::path& folder, const Purpose& purpose) {
-  write_json(loader, folder / purpose_name,
-             {{"version", purpose_version},
-              {"task", name_of(purpose.task)},
-              {"labels", purpose.labels},
-              {"text_column", purpose.text_column},
-              {"pair_column", purpose.pair_column}});
+void write_purpose(const fs::path& folder, const Purpose& purpose, const fs::path& base) {
+  Json json{{"version", purpose_version},
+            {"task", name_of(purpose.task)},
+            {"labels", purpose.labels},
+            {"text_column", purpose.text_column},
+            {"pair_column", purpose.pair_column}};
+  if (!base.empty()) json["base_checksum"] = checksum_of_weights(base);
+  write_json(loader, folder / purpose_name, json);
 }
 
 Trained load_trained(const fs::path& folder, const TrainedOptions& options) {
@@ -126,7 +144,7 @@ Trained load_trained(const fs::path& folder, const TrainedOptions& options) {
                                                : options.base;
   auto own_purpose = is_adapter ? read_purpose(folder) : std::nullopt;
   if (is_adapter && !own_purpose) own_purpose = purpose_of_head(folder, base);
-  Trained trained{.purpose = own_purpose ? *own_purpose : purpose_of_model(base)};
+  Trained trained{.purpose = own_purpose ? *own_purpose : purpose_of_model(base), .base = base};
 
   const bool is_from_run = is_listed(folder / purpose_name);
   int64_t length = options.max_length.value_or(longest_unasked);

@@ -7,7 +7,9 @@ namespace finetune {
 
 inline constexpr auto purpose_name = "thaw-task.json";
 
-void write_purpose(const std::filesystem::path& folder, const Purpose& purpose);
+/// For an adapter, `base` is its model's folder, whose weights load_trained then expects there.
+void write_purpose(const std::filesystem::path& folder, const Purpose& purpose,
+                   const std::filesystem::path& base = {});
 
 struct Trained {
   Purpose purpose;
@@ -16,6 +18,8 @@ struct Trained {
   std::shared_ptr<thaw::text::Tokenizer> tokenizer;
   /// In eval mode, on thaw::current_device(). An adapter is merged into it.
   std::unique_ptr<Model> model;
+  /// The folder with the model's config: for an adapter, that of its base.
+  std::filesystem::path base;
 };
 
 struct TrainedOptions {
