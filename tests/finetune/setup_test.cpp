@@ -147,3 +147,16 @@ TEST_CASE_METHOD(Setup, "a run's settings follow the content of its files, not t
   SECTION("the schedule") { arguments.schedule = "none"; }
   CHECK(settings() != original);
 }
+
+TEST_CASE_METHOD(Setup, "a run's folder and an adapter are told from a model") {
+  arguments.model = folder.write("run/run.json", "{}").parent_path();
+  CHECK_FAILS(describe(), "is the folder of a run. Give --model");
+  arguments.model = folder.write("run/adapter/adapter_config.json", "{}").parent_path();
+  CHECK_FAILS(describe(), "is an adapter, and not a whole model");
+}
+
+TEST_CASE_METHOD(Setup, "an export for another task names the flag that was left out") {
+  arguments.model =
+      folder.write("gpt/thaw-export.json", R"({"version": 1, "task": "causal-lm"})").parent_path();
+  CHECK_FAILS(describe(), "or run it with --task causal-lm");
+}

@@ -46,7 +46,7 @@ ExportFolder::ExportFolder(const std::filesystem::path& folder, std::optional<Ta
   if (!own || (wanted && own != wanted && !(problem_type(*own) && problem_type(*wanted)))) {
     fail(caller, folder, " was exported for the task ", quote(name),
          ". Export the model again with --task ", name_of(wanted.value_or(TaskKind::classify)),
-         ".");
+         own ? ", or run it with --task " + name + "." : ".");
   }
   task = *own;
   field("below_layers", below_layers);

@@ -6,6 +6,7 @@
 
 #include <thaw/text/tokenizer.h>
 
+#include "core/files.h"
 #include "core/messages.h"
 #include "model/kinds.h"
 
@@ -43,6 +44,21 @@ std::string shell_word(const std::filesystem::path& path) {
   throw std::runtime_error(advice);
 }
 
+/// The other folders of a run are easily taken for its model.
+void refuse_part_of_run(const std::filesystem::path& folder) {
+  using thaw::detail::is_listed;
+  if (is_listed(folder / "config.json")) return;
+  if (is_listed(folder / "run.json")) {
+    throw std::runtime_error(concat(folder, " is the folder of a run. Give --model ",
+                                    folder / "model", " once that run has finished."));
+  }
+  if (is_listed(folder / "adapter_config.json")) {
+    throw std::runtime_error(
+        concat(folder, " is an adapter, and not a whole model. The model/ of ",
+               "its run has it merged in; PEFT's merge_and_unload makes one."));
+  }
+}
+
 bool is_encoder(const std::filesystem::path& folder) {
   const Json config = read_config(folder);
   if (!config.is_object() || config.value("is_decoder", Json()) == true) return false;
@@ -75,6 +91,7 @@ std::vector<at::Tensor> Model::parameters() const {
 
 Anatomy describe_model(const Base& base, TaskKind task, int64_t max_length,
                        const std::filesystem::path& export_to) {
+  refuse_part_of_run(base.folder);
   if (exported::is_in(base.folder)) return exported::describe(base, task, max_length);
   if (task == TaskKind::causal_lm) {
     if (is_encoder(base.folder)) {
