@@ -84,7 +84,13 @@ void run(const Arguments& arguments) {
       {trained.purpose.text_column, trained.purpose.pair_column, trained.purpose.labels});
   const auto take = [&] { return input.take(predictor->rows_at_once(), bytes_at_once); };
   auto examples = take();
-  if (!examples.empty()) tell(input.describe());
+  if (examples.empty()) {
+    std::cerr
+        << "thaw-predict: the input has no rows. If its only line is a text and not a header, "
+           "pass --plain-text.\n";
+  } else {
+    tell(input.describe());
+  }
 
   Output output(reads_stdin);
   for (output.show_progress(std::nullopt); !examples.empty(); examples = take()) {

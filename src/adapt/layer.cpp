@@ -27,6 +27,12 @@ bool is_attention(const ModuleRef& module) {
          (ForeignModule::of(module) != nullptr && module.type_name() == "MultiheadAttention");
 }
 
+/// Tensors that are tied by set_data have only this in common.
+const void* first_value_of(const at::Tensor& tensor) {
+  const bool has_values = tensor.has_storage() && !tensor.is_meta() && tensor.numel() > 0;
+  return has_values ? tensor.const_data_ptr() : identity_of(tensor);
+}
+
 bool has_matrix(const ModuleRef& module) {
   return std::ranges::any_of(named_parameters(module, false),
                              [](const auto& entry) { return entry.second.dim() > 1; });
@@ -93,7 +99,7 @@ LayerFinder::LayerFinder(std::string_view caller, const ModuleRef& model)
   refuse_adapted(caller, model);
   for (size_t i = 0; i < modules_.size(); ++i) {
     for (const auto& [_, parameter] : named_parameters(modules_[i].module, false)) {
-      owners_.emplace(identity_of(parameter), i);
+      owners_.emplace(first_value_of(parameter), i);
     }
   }
 }
@@ -144,10 +150,12 @@ void LayerFinder::find_sharers(Layer& layer) const {
     }
     if (layer.shared_with.empty()) layer.shared_with = std::move(other);
   };
-  const auto [first, last] = owners_.equal_range(identity_of(layer.weight));
+  const auto [first, last] = owners_.equal_range(first_value_of(layer.weight));
   for (auto owner = first; owner != last; ++owner) {
     const NamedModule& other = modules_[owner->second];
-    if (other.module != module) note(quote(other.name), describe(other, {}).value().use);
+    if (other.module == module) continue;
+    const auto described = describe(other, {});
+    note(quote(other.name), described ? described->use : WeightUse::other);
   }
   if (const auto* foreign = ForeignModule::of(module)) {
     std::vector<ForeignModule::Reader> others;

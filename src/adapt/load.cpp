@@ -40,7 +40,8 @@ class AdapterReader {
   }
 
   Lora load() {
-    LoraPlan plan{.settings = config_.settings, .base = config_.base, .is_new = false};
+    LoraPlan plan{
+        .settings = config_.settings, .base = config_.base, .is_new = false, .bias = config_.bias};
     plan_updates(plan);
     plan_whole_tensors(plan);
     const auto state = std::make_shared<LoraState>(loading_adapter, model_, std::move(plan));
@@ -159,7 +160,7 @@ class AdapterReader {
         refuse("has shape ", values.sizes(), " for ", quote(names_.of_tensor(name)),
                ", but the model has ", own->sizes(), ". Resize that layer first.");
       }
-      const bool trains = is_saved(name) || (config_.trains_biases && is_bias(name));
+      const bool trains = is_saved(name) || (config_.bias != "none" && is_bias(name));
       // PEFT writes the table of an adapted embedding, although it is the base's.
       if (!trains && !values.is_meta() && own->equal(values.to(own->options()))) {
         whole_.erase(name);

@@ -99,9 +99,8 @@ PeftConfig::PeftConfig(std::string_view caller, const std::filesystem::path& fol
   if (!start.is_null() && !start.is_boolean() && start != "gaussian" && start != "orthogonal") {
     options.refuse("init_lora_weights", start, " Such an adapter may need a changed base.");
   }
-  const auto bias = options.take<std::string>("bias", "none");
+  bias = options.take<std::string>("bias", "none");
   if (bias != "none" && bias != "all" && bias != "lora_only") options.refuse("bias", bias);
-  trains_biases = bias != "none";
 
   settings = {.rank = options.take<int64_t>("r", 8),
               .alpha = options.take("lora_alpha", 8.0),

@@ -35,7 +35,8 @@ class PeftConfig {
   Settings settings;
   LoraBase base;
   bool fan_in_fan_out = false;
-  bool trains_biases = false;
+  /// "none", "all" or "lora_only".
+  std::string bias;
 
  private:
   /// A whole path that fits a pattern, or one that ends in a name.

@@ -12,6 +12,7 @@
 #include "core/files.h"
 #include "core/messages.h"
 #include "core/paths.h"
+#include "core/trainable.h"
 
 namespace thaw::detail::lora {
 namespace {
@@ -124,7 +125,7 @@ Json config_of(const LoraState& state, const Paths& adapted, const LoraBase& bas
           {"use_rslora", usual.rank_stabilized},
           {"use_dora", usual.dora},
           {"fan_in_fan_out", is_transposed},
-          {"bias", "none"},
+          {"bias", state.plan.bias},
           {"target_modules", target_modules(targets, state.names)},
           {"rank_pattern", ranks},
           {"alpha_pattern", alphas},
@@ -136,15 +137,20 @@ StateDict tensors_of(const LoraState& state, const Paths& adapted) {
   for (const Update& update : state.plan.updates) {
     const std::string& path = state.names.of_module(update.layer.path);
     for (const auto& [name, tensor] : update.parameters()) {
+      if (!tensor.isfinite().all().item<bool>()) {
+        fail(saving, quote(join_path(update.layer.path, name)),
+             " is not finite: training has diverged.");
+      }
       tensors.insert(stored_name(path, update.peft_name(name), adapted, true), tensor.detach());
     }
   }
   for (const auto& [name, tensor] : state.whole.to_save()) {
     const std::string python = state.names.of_tensor(name);
-    if (state.is_merged() &&
-        state.plan.updates.end() != std::ranges::find_if(state.plan.updates, [&](auto& u) {
-          return u.layer.weight.is_same(tensor);
-        })) {
+    const auto is_its_weight = [&](const Update& update) {
+      return update.layer.weight.is_same(tensor);
+    };
+    if (state.is_merged() && std::ranges::any_of(state.plan.updates, is_its_weight)) {
+      if (!state.plan.whole.contains(name) && !is_trainable(tensor)) continue;
       fail(saving, quote(name), " belongs in the file, but holds a merged update. Unmerge first.");
     }
     // Python's linear layer stands for a SoftmaxHead at this temperature.

@@ -11,8 +11,10 @@
 
 #include "adapt/editing.h"
 #include "compat/members.h"
+#include "compat/swapped.h"
 #include "core/digest.h"
 #include "core/identity.h"
+#include "core/layer_kind.h"
 #include "core/messages.h"
 
 namespace thaw::detail {
@@ -95,6 +97,7 @@ void LoraState::check_mergeable() const {
   check_enabled(caller);
   for (const Update& update : plan.updates) {
     const lora::Layer& layer = update.layer;
+    for (const auto& [_, parameter] : update.parameters()) check_not_swapped(caller, parameter);
     if (!layer.shared_with.empty()) {
       fail(caller, quote(layer.path), " shares its weight with ", layer.shared_with,
            ", which a merge would change too.");
@@ -119,6 +122,7 @@ void LoraState::merge() {
   if (is_merged()) return;
   check_mergeable();
   warn_of_idle_updates();
+  warn_of_unseen_heads();
   add_into_weights();
 }
 
@@ -185,9 +189,23 @@ void LoraState::warn_of_idle_updates() const {
   for (const Update& update : plan.updates) {
     if (!update.has_run) idle.push_back(update.layer.path);
   }
-  if (idle.empty() || idle.size() == plan.updates.size()) return;
+  if (idle.empty() || (idle.size() == plan.updates.size() && !plan.is_new)) return;
   log(LogLevel::warning, "the LoRA update of ", quote_list(idle), " has never run. Such a layer ",
-      "is unused, or computes with a copy of its weight, which no update reaches.");
+      "has had no forward, or computes with a copy of its weight, which no update reaches.");
+}
+
+// Only a forward shows whether a class of the user's reads a table as its head.
+void LoraState::warn_of_unseen_heads() const {
+  for (const Update& update : plan.updates) {
+    const ModuleRef* module = update.layer.module.get();
+    if (update.layer.use != WeightUse::embedding || update.has_run || module == nullptr ||
+        !is_stock(*module, {"Embedding"})) {
+      continue;
+    }
+    log(LogLevel::warning, "merging into ", quote(update.layer.path),
+        " before any forward. If the ",
+        "model also reads that table as its head, the head changes too.");
+  }
 }
 
 }  // namespace thaw::detail

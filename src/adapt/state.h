@@ -22,6 +22,8 @@ struct LoraPlan {
   std::set<std::string> whole = {}, training = {};
   LoraBase base = {};
   bool is_new = true;
+  /// PEFT's option of that name.
+  std::string bias = "none";
 };
 
 class LoraState {
@@ -43,7 +45,7 @@ class LoraState {
   void disable();
   void enable();
   void check_enabled(std::string_view caller) const;
-  /// Names the updates that took no part in the forwards that others did.
+  /// Names the updates that took no part in any forward, unless a loaded adapter has had none.
   void warn_of_idle_updates() const;
 
   const LoraPlan plan;
@@ -62,6 +64,7 @@ class LoraState {
   void put_on();
   void take_off();
   void check_mergeable() const;
+  void warn_of_unseen_heads() const;
   void add_into_weights();
 
   /// A tied one comes once.

@@ -9,7 +9,9 @@
 #include <thaw/ops/linear.h>
 
 #include "adapt/editing.h"
+#include "compat/adapter_scale.h"
 #include "compat/autocast.h"
+#include "compat/tensor_note.h"
 #include "core/messages.h"
 
 namespace thaw::detail::lora {
@@ -73,6 +75,7 @@ Update::Update(std::string_view caller, Layer adapted, const Settings& chosen)
   };
   a_ = add("lora_A", a);
   b_ = add("lora_B", b);
+  set_note(b_, AdapterScale{scale()});
   if (settings.dora) magnitude_ = add("lora_magnitude_vector", magnitude);
 }
 
@@ -172,7 +175,8 @@ at::Tensor Update::convolve(const at::Tensor& x, const at::Tensor& weight, const
     const at::Tensor narrow = ungrouped(input, a_, {});
     const at::DimVector ones(dims, 1), zeros(dims, 0);
     const auto widen = [&](const at::Tensor& batch) {
-      return at::convolution(batch, b_, {}, ones, zeros, ones, false, zeros, layer.groups);
+      const at::Tensor b = b_.to(batch.scalar_type());  // The CPU's autocast leaves this one alone.
+      return at::convolution(batch, b, {}, ones, zeros, ones, false, zeros, layer.groups);
     };
     return narrow.dim() == weight.dim() ? widen(narrow) : widen(narrow.unsqueeze(0)).squeeze(0);
   };

@@ -11,6 +11,7 @@
 #include "compat/interceptor.h"
 #include "compat/swapped.h"
 #include "core/adapter.h"
+#include "core/digest.h"
 #include "core/identity.h"
 #include "core/trainable.h"
 
@@ -31,19 +32,30 @@ WholeTensors::WholeTensors(const ModuleRef& model, StateDict base, std::set<std:
     : base_(std::move(base)), names_(std::move(names)) {
   const StateDict buffers = named_buffers(model);
   for (const auto& [name, tensor] : base_) {
-    if (!names_.contains(name) && !buffers.contains(name)) continue;
+    if (!names_.contains(name) && !buffers.contains(name)) {
+      first_samples_.try_emplace(identity_of(tensor), tensor.scalar_type(),
+                                 Digest().add_sample(tensor).value());
+      continue;
+    }
     const EditingScope editing(tensor);
     entries_.try_emplace(identity_of(tensor), Entry{tensor, tensor.clone()});
   }
 }
 
+// A cast is no change.
+bool WholeTensors::has_changed(const at::Tensor& tensor) const {
+  if (const auto entry = entries_.find(identity_of(tensor)); entry != entries_.end()) {
+    return !tensor.equal(entry->second.first_values.to(tensor.options()));
+  }
+  const auto& [dtype, sample] = first_samples_.at(identity_of(tensor));
+  return dtype == tensor.scalar_type() && sample != Digest().add_sample(tensor).value();
+}
+
 StateDict WholeTensors::to_save() const {
   StateDict saved;
   for (const auto& [name, tensor] : base_) {
-    const auto entry = entries_.find(identity_of(tensor));
-    const bool has_changed =
-        entry != entries_.end() && !tensor.equal(entry->second.first_values.to(tensor.options()));
-    if (names_.contains(name) || has_changed || is_trainable(tensor)) saved.insert(name, tensor);
+    if (names_.contains(name) || is_trainable(tensor) || has_changed(tensor))
+      saved.insert(name, tensor);
   }
   return saved;
 }

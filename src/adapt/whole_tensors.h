@@ -22,8 +22,8 @@ class WholeTensors {
   /// `base` is stored_tensors of the model, and `names` those in it that belong to the adapter.
   WholeTensors(const ModuleRef& model, StateDict base, std::set<std::string> names);
 
-  /// What the adapter's file must hold: those that were named, buffers that have changed, and any
-  /// other parameter that has been made to train.
+  /// What the adapter's file must hold: those that were named, and any other that has changed or
+  /// has been made to train.
   StateDict to_save() const;
   const StateDict& base() const { return base_; }
 
@@ -38,9 +38,13 @@ class WholeTensors {
     std::optional<VersionMark> version = {};
   };
 
+  bool has_changed(const at::Tensor& tensor) const;
+
   StateDict base_;
   std::set<std::string> names_;
   std::map<const void*, Entry> entries_;
+  /// Of the other tensors: the dtype, and a digest of a sample of the values.
+  std::map<const void*, std::pair<at::ScalarType, uint64_t>> first_samples_;
 };
 
 }  // namespace thaw::detail::lora

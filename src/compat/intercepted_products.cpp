@@ -1,5 +1,6 @@
 // The interceptor's kernels for products. They are called too often to be boxed, and a Linear is up
 // to three of them: t, then addmm, or matmul and add_. Stages see each as Operator::linear.
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -19,11 +20,37 @@ struct Transpose {
   WeakTensor result, source;
 };
 
+/// The state of a device's default generator at one moment.
+class DrawsSince {
+ public:
+  explicit DrawsSince(at::Device device)
+      : generator_(at::globalContext().defaultGenerator(device)), state_(state()) {}
+
+  /// Returns whether there were any.
+  bool take_back() {
+    if (state().equal(state_)) return false;
+    const std::scoped_lock lock(generator_.mutex());
+    generator_.set_state(state_);
+    return true;
+  }
+
+ private:
+  at::Tensor state() {
+    const std::scoped_lock lock(generator_.mutex());
+    return generator_.get_state();
+  }
+
+  at::Generator generator_;
+  at::Tensor state_;
+};
+
 /// A matmul that a stage wants together with the bias that is about to be added.
 struct OpenProduct {
   WeakTensor result, x, weight;
   int64_t version;
   size_t place;
+  /// An adapter may have dropout, whose mask must not depend on who watches its layer.
+  std::optional<DrawsSince> draws;
 };
 
 thread_local std::optional<Transpose> last_transpose;
@@ -108,6 +135,8 @@ at::Tensor intercept_matmul(c10::DispatchKeySet keys, const at::Tensor& x,
   if (wanted->how == Product::alone) return wanted->run(x, {}, stock_product);
 
   // It is the layer's call only if the bias follows, so the product is computed in any case.
+  std::optional<DrawsSince> draws;
+  if (is_adapted(wanted->weight) && !x.is_meta()) draws.emplace(x.device());
   at::Tensor result;
   try {
     result =
@@ -115,22 +144,23 @@ at::Tensor intercept_matmul(c10::DispatchKeySet keys, const at::Tensor& x,
   } catch (const c10::Error&) {  // The stage may yet replace an input that does not fit.
     result = at::empty({0}, at::kMeta);
   }
-  open_product = {WeakTensor(result), WeakTensor(x), WeakTensor(wanted->weight), version_of(result),
-                  wanted->place};
+  open_product = {WeakTensor(result), WeakTensor(x), WeakTensor(wanted->weight),
+                  version_of(result), wanted->place, std::move(draws)};
   return result;
 }
 
 at::Tensor& intercept_add_(c10::DispatchKeySet keys, at::Tensor& self, const at::Tensor& bias,
                            const at::Scalar& alpha) {
-  const auto open = open_product ? std::exchange(open_product, std::nullopt) : std::nullopt;
+  auto open = open_product ? std::exchange(open_product, std::nullopt) : std::nullopt;
   const at::Tensor x = open && open->result.is(self) ? open->x.lock() : at::Tensor();
   if (!x.defined() || !alpha.equal(1) || version_of(self) != open->version) {
     return at::_ops::add__Tensor::redispatch(keys & keys_below, self, bias, alpha);
   }
   const bool is_shared = self.use_count() > 1;
-  const auto unused = std::make_shared<ComputedAhead>(x, self.is_meta() ? at::Tensor()
-                                                         : is_shared    ? self.clone()
-                                                                        : self);
+  const bool is_void = self.is_meta() || (open->draws && open->draws->take_back());
+  const auto unused = std::make_shared<ComputedAhead>(x, is_void     ? at::Tensor()
+                                                         : is_shared ? self.clone()
+                                                                     : self);
   const auto rest = [unused, later = open->place + 1](Arguments given) {
     const at::Tensor offset = std::exchange(given[2], {}).toTensor();
     at::Tensor product = unused->take_for(tensor_at(given, 0));

@@ -43,8 +43,7 @@ void refuse_adapter(std::string_view caller, const fs::path& folder) {
   for (const char* name :
        {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"}) {
     if (!is_listed(folder / name)) continue;
-    fail(caller, folder, " holds an adapter, ", quote(name),
-         ", which this call would pass over. ",
+    fail(caller, folder, " holds an adapter, ", quote(name), ", which this call would pass over. ",
          "Move it to a folder of its own, load the base, and give that folder to thaw::load_lora.");
   }
 }

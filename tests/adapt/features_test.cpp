@@ -246,3 +246,62 @@ TEST_CASE("An adapter moves to the GPU with its model", "[cuda]") {
   lora.merge();
   CHECK_CLOSE(logits(), from_peft().at("dora/logits"), 1e-2);
 }
+
+TEST_CASE("Watching or recomputing a stock layer leaves its adapter's dropout as it was") {
+  const Trainee one = trainee("stock");
+  one.model->train();
+  const Lora lora = add_lora(one.model, one.blocks(), {.dropout = 0.3});
+  disturb(lora);
+  const StateDict expected = gradients_of(one);
+  const auto seen = probe(one.model, {"body.blocks.0.up"});
+  const auto recomputed = recompute_modules(one.model, "body.blocks.1.up");
+  check_all_close(gradients_of(one), expected, 1e-6);
+}
+
+TEST_CASE("Convolutions take an adapter under autocast") {
+  Zoo zoo;
+  const Lora lora = add_lora(zoo, "plane", {.dora = GENERATE(false, true)});
+  disturb(lora);
+  const torch::Tensor x = torch::randn({3, 2, 5, 5}), expected = zoo.plane(x);
+  const AutocastScope half(torch::kCPU, torch::kBFloat16);
+  CHECK_CLOSE(zoo.plane(x).to(torch::kFloat), expected, 0.05);
+}
+
+TEST_CASE("An average that is swapped in can be saved, but not merged") {
+  Zoo zoo;
+  Lora lora = add_lora(zoo, "body");
+  Ema ema(zoo, {.decay = 0.5});
+  disturb(lora);
+  ema.update();
+  const TempDir folder;
+  const auto averaged = ema.swap_in();
+  CHECK_FAILS(lora.merge(), "Ema::swap_in");
+  lora.save(folder.path());
+  Zoo other;
+  const Lora loaded = load_lora(other, folder.path());
+  CHECK_SAME(logits_of(other), logits_of(zoo));
+}
+
+TEST_CASE("A resume needs an adapter of the same scale") {
+  const TempDir folder;
+  Zoo zoo, other;
+  const Lora lora = add_lora(zoo, "body", {.alpha = 32});
+  Checkpointer(folder.path(), zoo).save({1});
+  CHECK_FAILS(Checkpointer(folder.path(), other).resume(), "Call add_lora first");
+  const Lora weaker = add_lora(other, "body", {.alpha = 8});
+  CHECK_FAILS(Checkpointer(folder.path(), other).resume(),
+              "scaled by 4 for 4 layers, and this model's by 1 for 4 layers");
+}
+
+TEST_CASE("A base that the run itself has trained outlives the pruning of that stage") {
+  const TempDir folder;
+  Zoo zoo, fresh;
+  const Checkpointer whole(folder.path(), zoo, {.keep = 1});
+  zoo.head->weight.detach().add_(1);
+  whole.save({1});
+  const Lora lora = add_lora(zoo, "body"), again = add_lora(fresh, "body");
+  Checkpointer(folder.path(), zoo, {.keep = 1}).save({2});
+  REQUIRE(list_checkpoints(folder.path()).size() == 1);
+  REQUIRE(Checkpointer(folder.path(), fresh).resume());
+  check_all_close(state_dict(fresh), state_dict(zoo), 0);
+}

@@ -66,6 +66,7 @@ TEST_CASE("PEFT's adapters give PEFT's logits and gradients, and are written as 
   Zoo other;
   const Lora again = load_lora(other, folder.path());
   CHECK_SAME(logits_of(other), logits);
+  CHECK(training_names(other) == training_names(zoo));
 
   {
     const auto off = lora.disable();
@@ -129,6 +130,7 @@ TEST_CASE("Statistics that moved, and a parameter that was made to train, are sa
   logits_of(zoo).sin().sum().backward();
   optimizer.step();
   zoo.eval();
+  zoo.head->bias.requires_grad_(false);
   const TempDir folder;
   lora.save(folder.path());
   CHECK(read_state_dict(folder / "adapter_model.safetensors")
@@ -140,6 +142,9 @@ TEST_CASE("Statistics that moved, and a parameter that was made to train, are sa
   CHECK_SAME(logits_of(other), logits_of(zoo));
   const auto off = loaded.disable();
   CHECK_CLOSE(logits_of(other), from_peft().at("base"), 1e-5);
+
+  zoo.line->parameters().back().detach().fill_(NAN);
+  CHECK_FAILS(lora.save(folder.path()), "\"line.lora_B\" is not finite");
 }
 
 TEST_CASE("An option of PEFT's that thaw lacks is refused by name") {

@@ -30,6 +30,7 @@ struct TiedModel : torch::nn::Module {
 
 TEST_CASE("A new adapter changes no result, trains alone, and leaves no trace") {
   const bool dora = GENERATE(false, true);
+  torch::manual_seed(0);
   Zoo zoo;
   zoo.norm->bias.requires_grad_(false);
   const auto trained_before = training_names(zoo);
@@ -44,7 +45,7 @@ TEST_CASE("A new adapter changes no result, trains alone, and leaves no trace") 
     AdamW optimizer(zoo.parameters(), {.lr = 0.02});
     const auto loss = [&] { return cross_entropy(logits_of(zoo), torch::tensor({0, 1, 2, 0})); };
     const auto first = loss().item<float>();
-    for (int step = 0; step < 20; ++step) {
+    for (int step = 0; step < 60; ++step) {
       optimizer.zero_grad();
       loss().backward();
       optimizer.step();
@@ -209,6 +210,10 @@ TEST_CASE("A tied weight is refused before training") {
   CHECK_FAILS(add_lora(registered, "mix", {.modules_to_save = "head"}), "both or neither");
   CHECK(add_lora(registered, "mix", {.modules_to_save = "head, table"}).parameters().size() == 3);
 
+  torch::nn::ModuleList by_memory(torch::nn::Embedding(9, 4), torch::nn::Linear(4, 9));
+  get_parameter(by_memory, "1.weight").set_data(get_parameter(by_memory, "0.weight"));
+  CHECK_FAILS(add_lora(by_memory, "1"), "shares its weight with \"0\"");
+
   const TempDir folder;
   {
     const Lora lora = add_lora(functional, "table");
@@ -222,6 +227,11 @@ TEST_CASE("A tied weight is refused before training") {
               functional.mix(functional.table(ids)).mm(functional.table->weight.detach().t()),
               1e-6);
   CHECK_FAILS(loaded.merge(), "also read outside that layer");
+
+  TiedModel unseen(false);
+  const LogCapture log;
+  load_lora(unseen, folder.path()).merge();
+  CHECK_THAT(log.lines.at(0), ContainsSubstring("before any forward"));
 }
 
 TEST_CASE("What cannot be adapted is refused, and nothing changes") {

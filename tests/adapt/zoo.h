@@ -71,6 +71,7 @@ inline torch::Tensor logits_of(Zoo& zoo) { return zoo.forward(from_peft().at("id
 
 /// As if it had trained.
 inline void disturb(const Lora& lora, double deviation = 0.2) {
+  torch::manual_seed(0);
   const torch::NoGradGuard no_gradients;
   for (const torch::Tensor& parameter : lora.parameters()) {
     parameter.add_(torch::randn_like(parameter), deviation);

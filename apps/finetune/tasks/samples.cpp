@@ -14,6 +14,11 @@ Row RowEncoder::row(const Example& example, const Table& table) {
     throw DataError(table.file, example.line, "the model's tokenizer finds no token in this text");
   }
   if (whole.size() <= max_length) return whole;
+  if (!table.pair_column.empty() && cut == 0 &&
+      std::ssize(tokenizer.encode_pair("", "").ids) + 2 > max_length) {
+    throw DataError(table.file, example.line,
+                    "--max-length leaves no room for a token of each text beside the special ones");
+  }
   ++cut;
   return encode(max_length);
 }

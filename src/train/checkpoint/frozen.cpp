@@ -18,7 +18,8 @@ namespace {
 /// A smaller weight costs less to write again than a file of its own does.
 constexpr size_t least_frozen_bytes = 16 << 10;
 
-/// A note on a weight of an adapter's base: what it was when a Checkpointer first saw it.
+/// A note on a weight: what it was when a Checkpointer first saw it. Empty unless that was in an
+/// adapter's base, since a run may have trained any other, and be the only one to hold it.
 struct FirstFingerprint {
   std::string text;
 };
@@ -123,9 +124,9 @@ void note_bases(const std::vector<RunPart>& parts) {
     const ModuleRef* model = model_of(*part.state);
     if (model == nullptr) continue;
     for (const auto& [_, parameter] : named_parameters(*model)) {
-      if (is_adapter_base(parameter) && note_on<FirstFingerprint>(parameter) == nullptr) {
-        set_note(parameter, FirstFingerprint{fingerprint_of(parameter)});
-      }
+      if (!parameter.is_leaf() || note_on<FirstFingerprint>(parameter) != nullptr) continue;
+      set_note(parameter,
+               FirstFingerprint{is_adapter_base(parameter) ? fingerprint_of(parameter) : ""});
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <thaw/core/tree.h>
 #include <thaw/train/state_ref.h>
 
+#include "compat/adapter_scale.h"
 #include "compat/members.h"
 #include "compat/swapped.h"
 #include "core/messages.h"
@@ -30,6 +31,39 @@ std::optional<std::string> find_dtype_difference(const StateDict& saved, const S
   return std::nullopt;
 }
 
+constexpr auto adapter_scales_key = "adapter_scales";
+
+/// Those of the layers in turn, with each run of equal ones as "2 for 12 layers". Empty without
+/// any.
+std::string adapter_scales_of(const ModuleRef& model) {
+  std::vector<std::pair<double, int64_t>> runs;
+  for (const auto& [_, parameter] : named_parameters(model)) {
+    const auto* scale = detail::note_on<detail::AdapterScale>(parameter);
+    if (scale == nullptr) continue;
+    if (runs.empty() || runs.back().first != scale->value) runs.emplace_back(scale->value, 0);
+    ++runs.back().second;
+  }
+  std::string text;
+  for (const auto& [scale, layers] : runs) {
+    text += detail::concat(text.empty() ? "" : ", ", scale, " for ", layers,
+                           layers == 1 ? " layer" : " layers");
+  }
+  return text;
+}
+
+void check_same_adapter(const StateDict& saved, const ModuleRef& model) {
+  const auto stored = saved.metadata().find(adapter_scales_key);
+  if (stored == saved.metadata().end()) return;
+  const std::string own = adapter_scales_of(model);
+  if (own.empty()) {
+    detail::fail("Checkpointer", "it holds an adapter, and this model has none, or a merged one. ",
+                 "Call add_lora first.");
+  }
+  if (own == stored->second) return;
+  detail::fail("Checkpointer", "its adapter is scaled by ", detail::printable(stored->second),
+               ", and this model's by ", own, ". Give add_lora the same layers, rank and alpha.");
+}
+
 class ModuleState final : public Stateful {
  public:
   /// Takes a TorchScript model off the executor that would make its bits depend on its age.
@@ -43,11 +77,16 @@ class ModuleState final : public Stateful {
     for (const auto& [_, parameter] : named_parameters(model_)) {
       detail::check_not_swapped("Checkpointer", parameter);
     }
-    return thaw::state_dict(model_);
+    StateDict state = thaw::state_dict(model_);
+    if (const auto scales = adapter_scales_of(model_); !scales.empty()) {
+      state.metadata()[adapter_scales_key] = scales;
+    }
+    return state;
   }
 
   /// Unlike load_state_dict, it adapts no name and casts nothing.
   Commit prepare_load(const StateDict& saved) override try {
+    check_same_adapter(saved, model_);
     if (const auto difference = find_dtype_difference(saved, state_dict())) {
       detail::fail("Checkpointer", "it is from another model: ", *difference, ".");
     }

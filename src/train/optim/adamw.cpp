@@ -10,8 +10,8 @@
 
 #include "compat/operators.h"
 #include "compat/step_operators.h"
-#include "compat/tensor.h"
 #include "compat/swapped.h"
+#include "compat/tensor.h"
 #include "core/messages.h"
 #include "train/optim/adamw_state.h"
 

@@ -10,8 +10,8 @@
 #include <thaw/train/ema.h>
 
 #include "compat/step_operators.h"
-#include "compat/tensor.h"
 #include "compat/swapped.h"
+#include "compat/tensor.h"
 #include "core/digest.h"
 #include "core/identity.h"
 #include "core/messages.h"
