@@ -14,18 +14,19 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-import exported
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 from support.driver import SETTLE_SECONDS, Worker, milliseconds, print_table, ratio
 
+import exported
+
 RANK = 8
 LEARNING_RATE = 5e-4
 
 # For each model, thaw's way in, and the layers that are adapted: PEFT's default, then all.
-SUBJECTS = {
+SUBJECTS: dict[str, tuple[dict[str, str | None], list[list[str]]]] = {
     "MiniLM": (
         {"own encoder": "head", "exported": "classifier"},
         [["query", "value"], ["query", "key", "value", "output.dense", "intermediate.dense"]],

@@ -31,14 +31,15 @@ NEW_TOKENS = 32
 class Pipeline:
     def __init__(self, task: str, model: str) -> None:
         self.task = task
-        kind, self.options = {
+        kinds: dict[str, tuple[str, dict[str, Any]]] = {
             "classify": ("text-classification", {"truncation": True}),
             "tokens": ("token-classification", {"aggregation_strategy": "first"}),
             "causal-lm": (
                 "text-generation",
                 {"max_new_tokens": NEW_TOKENS, "do_sample": False, "return_full_text": False},
             ),
-        }[task]
+        }
+        kind, self.options = kinds[task]
         self.pipeline = transformers.pipeline(kind, model, dtype="float32", device="cpu")
         if task == "causal-lm":
             self.pipeline.tokenizer.padding_side = "left"

@@ -39,7 +39,7 @@ void tell(std::string_view line) {
 }
 
 Output::Output(bool reads_stdin)
-    : shows_progress_(is_watched() && !(reads_stdin && isatty(STDIN_FILENO) == 1)) {}
+    : shows_progress_(is_watched() && (!reads_stdin || isatty(STDIN_FILENO) != 1)) {}
 
 double Output::seconds() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();

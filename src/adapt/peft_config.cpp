@@ -34,7 +34,7 @@ class Options {
   }
 
   template <class Value>
-  Value take(const char* key, Value otherwise) {
+  Value take(const char* key, const Value& otherwise) {
     const Json value = take(key);
     return value.is_null() ? otherwise : as<Value>(key, value);
   }

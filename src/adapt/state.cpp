@@ -57,9 +57,12 @@ void LoraState::install() {
 }
 
 void LoraState::put_on() {
-  std::unordered_map<const void*, std::vector<const Update*>> by_weight;
+  std::unordered_map<const void*, size_t> places;
+  std::vector<std::vector<const Update*>> by_weight;
   for (const Update& update : plan.updates) {
-    by_weight[identity_of(update.layer.weight)].push_back(&update);
+    const auto [place, is_new] = places.emplace(identity_of(update.layer.weight), by_weight.size());
+    if (is_new) by_weight.emplace_back();
+    by_weight[place->second].push_back(&update);
     const ModuleRef* module = update.layer.module.get();
     for (const auto& [name, tensor] : update.parameters()) {
       // The model may have moved while they were off it.
@@ -68,7 +71,7 @@ void LoraState::put_on() {
       if (module != nullptr) add_parameter(*module->eager(), name, tensor);
     }
   }
-  for (auto& [_, updates] : by_weight) sites_.emplace_back(std::move(updates), switches_);
+  for (auto& updates : by_weight) sites_.emplace_back(std::move(updates), switches_);
 }
 
 void LoraState::take_off() {

@@ -27,7 +27,7 @@ Trainee trainee(const std::string& way) {
             "body.blocks.1"};
   }
   const StateDict inputs = tagger_inputs();
-  const torch::Tensor mask = inputs.at("attention_mask");
+  const torch::Tensor& mask = inputs.at("attention_mask");
   if (way == "exported") {
     ExportedModel tagger = load_tagger();
     return {tagger.ptr(), [=]() mutable { return loss_of(tagger, inputs); },

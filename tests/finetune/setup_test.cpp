@@ -23,6 +23,7 @@ struct Setup : Task {
 
 std::vector<int32_t> classes_of(const finetune::Dataset& dataset) {
   std::vector<int32_t> classes;
+  classes.reserve(dataset.samples.size());
   for (const auto& sample : dataset.samples) classes.push_back(sample.classes.at(0));
   return classes;
 }

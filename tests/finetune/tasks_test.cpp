@@ -48,6 +48,7 @@ std::vector<std::string> words_of(const std::string& text) {
 
 std::vector<Answer> right_answers(const finetune::Dataset& dataset) {
   std::vector<Answer> answers;
+  answers.reserve(dataset.samples.size());
   for (const auto& sample : dataset.samples) answers.push_back({sample.classes});
   return answers;
 }
@@ -200,6 +201,7 @@ TEST_CASE_METHOD(TaskData, "plain text is cut into blocks that hold it all", "[e
   arguments.max_length = 4;
   const auto data = load(TaskKind::causal_lm, "a b c\nd e\n\nf a b\n");
   std::vector<std::vector<int32_t>> blocks;
+  blocks.reserve(data.test.samples.size());
   for (const auto& sample : data.test.samples) blocks.push_back(sample.row.ids);
   CHECK(blocks == std::vector<std::vector<int32_t>>{{0, 5, 6, 7}, {8, 9, 10, 5}, {6, 2}});
 }

@@ -30,6 +30,7 @@ struct Program {
   /// Runs `script` in the folder, and reads the files "out" and "messages" that it leaves there.
   Answers shell(const std::string& script) const {
     folder.write("out", "");
+    // NOLINTNEXTLINE(bugprone-command-processor): the cases are pipelines.
     const int status = std::system(("cd '" + folder.path().string() + "' && " + script).c_str());
     Answers answers{WEXITSTATUS(status), {}, read_bytes(folder / "messages")};
     std::istringstream lines(read_bytes(folder / "out"));

@@ -188,7 +188,7 @@ std::optional<Record> first_of_rows(Cursor cursor) {
     const RowWidths widths = measure_rows(cursor);
     if (widths.first < 2 || !widths.agree()) continue;
     cursor.honours_quotes = false;
-    const Record fields = Cursor(cursor).take_record();
+    Record fields = Cursor(cursor).take_record();
     const bool is_prose = line.find(std::string{separator, ' '}) != std::string_view::npos;
     const bool is_names = line.find(' ') == std::string_view::npos;
     if (filled_width(fields) > 1 &&

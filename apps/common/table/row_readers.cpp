@@ -121,8 +121,9 @@ class RecordReader final : public RowReader {
           return fields;
         }
       } catch (const OpenQuote&) {
-        const bool may_close = !are_last && !(has_columns && are_bare_rows(lines, 2)) &&
-                               !(lines.rest.size() > longest_open_quote && are_bare_rows(lines, 1));
+        const bool may_close =
+            !are_last && !(has_columns && are_bare_rows(lines, 2)) &&
+            (lines.rest.size() <= longest_open_quote || !are_bare_rows(lines, 1));
         if (may_close) return std::nullopt;
         if (!are_bare_rows(lines, 1)) throw;
       } catch (const BadLine&) {

@@ -24,8 +24,9 @@ std::optional<Columns> as_header(const Record& fields, const Layout& layout) {
   if (layout.header_line == 0) return std::nullopt;
   const auto& [text, label, pair] = layout.columns;
   Columns again;
-  if (label && (again.label = place_of(*label)) == fields.size()) return std::nullopt;
-  if ((again.text = place_of(text)) == fields.size()) return std::nullopt;
+  if (label) again.label = place_of(*label);
+  again.text = place_of(text);
+  if ((label && again.label == fields.size()) || again.text == fields.size()) return std::nullopt;
   if (pair) again.pair = place_of(*pair);
   // One name could be a text by chance.
   for (size_t column = 0; !label && column < layout.width(); ++column) {
