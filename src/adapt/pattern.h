@@ -16,7 +16,7 @@ class Pattern {
   bool matches(std::string_view subject) const;
 
  private:
-  [[noreturn]] void refuse(int code, void* detail) const;
+  [[noreturn]] void refuse(const std::string& problem) const;
 
   std::string caller_, description_;
   std::shared_ptr<void> compiled_;

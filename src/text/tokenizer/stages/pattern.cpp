@@ -1,13 +1,12 @@
 #include "text/tokenizer/stages/pattern.h"
 
-#include <array>
-#include <mutex>
 #include <new>
 
 #define ONIG_ESCAPE_REGEX_T_COLLISION
 #define ONIG_ESCAPE_UCHAR_COLLISION
 #include <oniguruma.h>
 
+#include "core/regex.h"
 #include "text/tokenizer/utf8.h"
 
 namespace thaw::detail::tokenizing {
@@ -21,12 +20,6 @@ size_t retry_limit(std::string_view text) { return 10'000'000 + 100 * text.size(
 
 const OnigUChar* onig_bytes(std::string_view text) {
   return reinterpret_cast<const OnigUChar*>(text.data());
-}
-
-std::string onig_message(int code, OnigErrorInfo* info) {
-  std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> message{};
-  const int length = onig_error_code_to_str(message.data(), code, info);
-  return repair_utf8({reinterpret_cast<const char*>(message.data()), static_cast<size_t>(length)});
 }
 
 }  // namespace
@@ -44,24 +37,11 @@ Pattern Pattern::regex(std::string_view expression, std::string_view place) {
     fail(load_tokenizer_caller, place, " has ", expression.size(), " bytes; the limit is ",
          max_expression_bytes, ".");
   }
-  // Threads may search at once, but compiling fills Oniguruma's global tables.
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  OnigEncoding encoding = ONIG_ENCODING_UTF8;
-  onig_initialize(&encoding, 1);
-
+  auto [compiled, problem] = compile_regex(expression, RegexSyntax::oniguruma);
+  if (!compiled) fail(load_tokenizer_caller, place, " is not a regular expression: ", problem, ".");
   Pattern pattern;
   pattern.source_ = expression;
-  const OnigUChar* begin = onig_bytes(pattern.source_);
-  OnigRegex compiled = nullptr;
-  OnigErrorInfo info{};
-  const int code = onig_new(&compiled, begin, begin + expression.size(), ONIG_OPTION_NONE, encoding,
-                            ONIG_SYNTAX_ONIGURUMA, &info);
-  if (code != ONIG_NORMAL) {
-    fail(load_tokenizer_caller, place, " is not a regular expression: ", onig_message(code, &info),
-         ".");
-  }
-  pattern.regex_.reset(compiled, onig_free);
+  pattern.regex_ = std::static_pointer_cast<OnigRegexType>(compiled);
   return pattern;
 }
 
@@ -99,9 +79,8 @@ void Pattern::search_all(std::string_view text, std::vector<ByteRange>& matches)
                                             ONIG_OPTION_NONE, limits.get());
     if (code == ONIG_MISMATCH) return;
     if (code < 0) {
-      OnigErrorInfo info{};
       fail(encode_caller, "the tokenizer's pattern ", quote(source_),
-           " gave up on a text: ", onig_message(code, &info), ".");
+           " gave up on a text: ", regex_problem(code), ".");
     }
     const ByteRange match{static_cast<size_t>(region->beg[0]), static_cast<size_t>(region->end[0])};
     // As \K in a look-behind or an escaped byte can.
