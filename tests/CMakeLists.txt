@@ -20,7 +20,7 @@ target_link_libraries(thaw_test_support PUBLIC
 
 # thaw_add_suite(FOLDER): builds FOLDER/*_test.cpp into test_FOLDER. Cases that need something
 # which a machine may lack carry a tag and become CTest entries of their own, so that CTest can
-# report them as skipped.
+# report them as skipped. Those for a GPU also run on the simulated device.
 function(thaw_add_suite suite)
   file(GLOB sources CONFIGURE_DEPENDS ${suite}/*_test.cpp)
   add_executable(test_${suite} ${sources})
@@ -28,12 +28,18 @@ function(thaw_add_suite suite)
   target_link_libraries(test_${suite} PRIVATE thaw_test_support)
 
   set(untagged "")
-  foreach(tag IN ITEMS hub data cuda exports)
+  foreach(tag IN ITEMS hub data cuda exports hosts)
     foreach(source IN LISTS sources)
       file(STRINGS ${source} uses REGEX "\\[${tag}\\]")
       if(uses)
         add_test(NAME ${suite}.${tag} COMMAND test_${suite} "[${tag}]${untagged}")
         set_tests_properties(${suite}.${tag} PROPERTIES SKIP_RETURN_CODE 4)
+        if(tag STREQUAL cuda)
+          add_test(NAME ${suite}.simulated COMMAND test_${suite} "[cuda]${untagged}")
+          set_tests_properties(${suite}.simulated PROPERTIES
+            ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:thaw_simulated_device>)
+          add_dependencies(test_${suite} thaw_simulated_device)
+        endif()
         string(APPEND untagged "~[${tag}]")
         break()
       endif()

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include <thaw/core/device.h>
 #include <thaw/random/state.h>
 #include <thaw/train/sampler.h>
 
@@ -103,7 +104,7 @@ Batch Dataset::batch(std::span<const size_t> rows) const {
   }
   batch.tokens = pad(texts, pad_id);
   const at::Tensor& ids = batch.tokens.ids;
-  batch.targets = task->targets(batch.samples, ids.size(1)).to(ids.device());
+  batch.targets = thaw::to_device(task->targets(batch.samples, ids.size(1)), ids.device());
   return batch;
 }
 

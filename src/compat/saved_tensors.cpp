@@ -10,6 +10,7 @@ namespace thaw::detail {
 namespace {
 
 using torch::autograd::Engine;
+using torch::autograd::variable_list;
 
 struct SavedTensorCatcher {
   SavedTensors caught;
@@ -51,6 +52,14 @@ class CatchingEngine final : public Engine {
   }
 
   ~CatchingEngine() override { stop(); }
+
+  /// Only the first engine to run gets threads for the devices, and that may have been libtorch's.
+  variable_list execute(const torch::autograd::edge_list& roots, const variable_list& inputs,
+                        bool keep_graph, bool create_graph, bool accumulate_grad,
+                        const torch::autograd::edge_list& outputs) override {
+    return get_base_engine().execute(roots, inputs, keep_graph, create_graph, accumulate_grad,
+                                     outputs);
+  }
 
   std::unique_ptr<torch::autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
     if (current_catcher == nullptr || current_catcher->is_exempt()) return nullptr;

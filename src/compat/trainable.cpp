@@ -10,6 +10,14 @@
 
 namespace thaw::detail {
 
+namespace {
+
+struct Thaws {
+  int64_t count;
+};
+
+}  // namespace
+
 bool is_trainable(const at::Tensor& parameter) {
   const auto* redirect = GradientRedirect::of(parameter);
   return redirect != nullptr ? redirect->trains : parameter.requires_grad();
@@ -24,9 +32,17 @@ void set_trainable(const at::Tensor& parameter, bool trainable) {
   // Parameters that were made in inference mode take new flags only in that mode.
   std::optional<c10::InferenceMode> inference;
   if (parameter.is_inference()) inference.emplace();
+  if (trainable && !parameter.is_cpu() && !parameter.requires_grad()) {
+    set_note(parameter, Thaws{count_thaws(parameter) + 1});
+  }
   parameter.set_requires_grad(trainable);
   // Optimizers skip a parameter that has no gradient, but decay one whose gradient is zero.
   if (!trainable) parameter.mutable_grad().reset();
+}
+
+int64_t count_thaws(const at::Tensor& parameter) {
+  const auto* thaws = note_on<Thaws>(parameter);
+  return thaws != nullptr ? thaws->count : 0;
 }
 
 GradientRedirect::GradientRedirect(at::Tensor parameter, std::vector<at::Tensor> receivers)

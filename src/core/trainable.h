@@ -14,6 +14,8 @@ namespace thaw::detail {
 bool is_trainable(const at::Tensor& parameter);
 /// Freezing also drops the gradient. The base of an adapter stays frozen.
 void set_trainable(const at::Tensor& parameter, bool trainable);
+/// How often that has thawed it off the CPU, where its values cannot show it without a wait.
+int64_t count_thaws(const at::Tensor& parameter);
 
 /// Keeps requires_grad set on a parameter whose gradients go to other tensors. Meanwhile the calls
 /// above read and write the flag that it gets back at the end. A parameter has one at a time.

@@ -51,8 +51,23 @@ std::optional<Demand> find_demand(const Graph& graph, const Node& node, size_t o
 }
 
 // A row with no real token may come from a mask that is the other way round, so it is kept whole.
-Survey::Survey(const at::Tensor& real)
-    : live_((real | ~real.any(1, /*keepdim=*/true)).contiguous()) {}
+Survey::Survey(const at::Tensor& real, bool is_for_device)
+    : real_(real),
+      live_((real | ~real.any(1, /*keepdim=*/true)).contiguous()),
+      is_for_device_(is_for_device) {}
+
+void Survey::note_if_plain(ValueId id, const at::Tensor& mask, const at::Tensor& visible) {
+  const at::Tensor is_open = mask.is_floating_point() ? mask == 0 : mask;
+  const at::Tensor is_idle = ~(real_.unsqueeze(1) & real_.unsqueeze(2)).unsqueeze(1);
+  if ((is_open | is_idle).all().item<bool>()) {
+    found_.plain_masks[id] = false;
+    return;
+  }
+  const at::Tensor is_earlier = real_.new_ones({real_.size(1), real_.size(1)}).tril();
+  if (((is_earlier & is_open) | ~(is_earlier | visible) | is_idle).all().item<bool>()) {
+    found_.plain_masks[id] = true;
+  }
+}
 
 at::Tensor Survey::visible_keys(const Node& node, const std::vector<c10::IValue>& arguments) const {
   // So far below the best of its row, a key has a probability of exactly zero.
@@ -73,6 +88,9 @@ void Survey::add(const Demand& demand, const Node& node, std::vector<c10::IValue
   using enum Demand::Kind;
   if (demand.kind == neighbours) {
     at::Tensor sees = visible_keys(node, arguments);
+    if (const auto id = node.operands[attention_mask].value; id && is_for_device_) {
+      note_if_plain(*id, without_repeats(arguments[attention_mask].toTensor()), sees);
+    }
     if (sees.dim() > 2) sees = sees.any(-3);
     if (node.operands[attention_is_causal].number() != 0) {
       sees = sees & live_.new_ones({live_.size(1), live_.size(1)}).tril();
@@ -102,6 +120,10 @@ void Survey::add(const Demand& demand, const Node& node, std::vector<c10::IValue
       break;
     case head_rows:
       tokens = head_loss::labelled_rows(tokens, arguments);
+      if (is_for_device_) {
+        found_.labels[node.operands[head_loss::labels].value.value()] =
+            arguments[head_loss::labels].toTensor().clone();
+      }
       break;
     default:
       const at::Tensor seen = visible_keys(node, arguments).any(-2).unsqueeze(-1);
@@ -112,13 +134,15 @@ void Survey::add(const Demand& demand, const Node& node, std::vector<c10::IValue
   live_.view(-1).index_fill_(0, tokens.flatten(), true);
 }
 
-at::Tensor Survey::finish() && {
+Findings Survey::finish() && {
   while (sees_.defined()) {
     const at::Tensor wider = live_ | (sees_ & live_.unsqueeze(2)).any(1);
     if (wider.equal(live_)) break;
     live_ = wider;
   }
-  return live_;
+  if (!live_.equal(real_)) found_.plain_masks.clear();
+  found_.live = live_;
+  return std::move(found_);
 }
 
 }  // namespace thaw::detail::exported

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -38,22 +39,34 @@ struct Demand {
 std::optional<Demand> find_demand(const Graph& graph, const Node& node, size_t operand,
                                   const Layout& layout);
 
+/// What a survey has found out about one batch, all on the host.
+struct Findings {
+  /// The positions to compute.
+  at::Tensor live;
+  /// These two are what a device would otherwise be asked for. The first has the attention masks
+  /// that add no bias among those positions, and hide later keys (true) or none (false).
+  std::map<ValueId, bool> plain_masks = {};
+  std::map<ValueId, at::Tensor> labels = {};
+};
+
 /// Gathers the demands of one batch.
 class Survey {
  public:
   /// `real` is bool, [batch, length].
-  explicit Survey(const at::Tensor& real);
+  Survey(const at::Tensor& real, bool is_for_device);
 
   /// `arguments` has the deciders and the constants of `node`.
   void add(const Demand& demand, const Node& node, std::vector<c10::IValue> arguments);
-  /// The positions to compute.
-  at::Tensor finish() &&;
+  Findings finish() &&;
 
  private:
   at::Tensor visible_keys(const Node& node, const std::vector<c10::IValue>& arguments) const;
+  void note_if_plain(ValueId id, const at::Tensor& mask, const at::Tensor& visible);
 
-  at::Tensor live_;
+  at::Tensor real_, live_;
   at::Tensor sees_;  // [batch, query, key], or what broadcasts to it.
+  bool is_for_device_;
+  Findings found_;
 };
 
 }  // namespace thaw::detail::exported

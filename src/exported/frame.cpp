@@ -7,6 +7,7 @@
 #include <thaw/ops/linear.h>
 
 #include "compat/autocast.h"
+#include "compat/host.h"
 #include "compat/tensor.h"
 #include "core/messages.h"
 #include "exported/head_loss.h"
@@ -63,19 +64,23 @@ c10::IValue do_arithmetic(const Node& node, const std::vector<c10::IValue>& argu
 
 c10::IValue Frame::get(ValueId id) {
   const Value& value = forward_.plan->values[id];
-  if (value.origin == Value::Origin::weight) return forward_.instance->weights[value.weight];
+  if (value.origin == Value::Origin::weight) {
+    const at::Tensor& weight = forward_.instance->weights[value.weight];
+    return survey_ ? forward_.instance->host_copies->of(weight) : weight;
+  }
   if (value.origin == Value::Origin::size) return value.size.size(sizes_).value();
   if (value.origin == Value::Origin::stand_in) {
     at::DimVector shape;
     for (const Expression& size : value.shape) shape.push_back(size.size(sizes_).value());
     const at::ScalarType dtype = value.dtype.value();
-    return at::zeros({}, at::device(forward_.instance->device)
-                             .dtype(widened(dtype, forward_.other_dtype.value_or(dtype))))
+    return at::zeros(
+               {}, at::device(device()).dtype(widened(dtype, forward_.other_dtype.value_or(dtype))))
         .expand(shape);
   }
   const auto found = slots_.find(id);
   if (found == slots_.end()) return {};
   Slot& slot = found->second;
+  if (survey_ && slot.plain.isTensor()) slot.plain = fetch_to_host(slot.plain.toTensor());
   if (slot.plain.isNone() && slot.packed.defined()) {
     const c10::AutoGradMode for_later_readers(records_gradients_);
     slot.plain = forward_.plan->layouts[id].value().unpack(slot.packed, batch_.value().packing());
@@ -101,8 +106,7 @@ at::Tensor Frame::get_packed(ValueId id, const Layout& layout) {
 
 Frame::Arguments Frame::arguments_of(const Node& node, const PackedForm* form) {
   const auto read = [&](const Operand& operand) -> c10::IValue {
-    if (!operand.value)
-      return operand.constant.isDevice() ? forward_.instance->device : operand.constant;
+    if (!operand.value) return operand.constant.isDevice() ? device() : operand.constant;
     const Layout* layout = form != nullptr ? form->layout_of(*operand.value) : nullptr;
     return layout != nullptr ? get_packed(*operand.value, *layout) : get(*operand.value);
   };
@@ -155,11 +159,22 @@ void Frame::compute(const Node& node, Arguments& stack) const {
       stack = {forward_.instance->modules[node.module]->is_training()};
       break;
     case Node::Kind::head_loss:
+      if (const auto id = node.operands[head_loss::labels].value;
+          id && forward_.findings && forward_.findings->labels.contains(*id)) {
+        stack[head_loss::labels] = forward_.findings->labels.at(*id);
+      }
       stack = {head_loss::run(stack)};
       break;
     default:
       if (!try_look_up(node, stack)) node.op.value().call(stack);
   }
+}
+
+std::optional<bool> Frame::plain_mask(const Node& attention) const {
+  const auto id = attention.operand("attn_mask")->value;
+  if (!id) return false;
+  if (!forward_.findings || !forward_.findings->plain_masks.contains(*id)) return std::nullopt;
+  return forward_.findings->plain_masks.at(*id);
 }
 
 void Frame::compute_packed(const Node& node, const PackedForm& form, Arguments& stack) {
@@ -173,8 +188,8 @@ void Frame::compute_packed(const Node& node, const PackedForm& form, Arguments& 
                                                  : x.reshape(shape)};
     return;
   }
-  at::Tensor result =
-      continuation_ != nullptr ? continuation_->attend(stack) : batch_->attend(stack);
+  at::Tensor result = continuation_ != nullptr ? continuation_->attend(stack)
+                                               : batch_->attend(stack, plain_mask(node));
   if (!result.defined()) {
     for (size_t i = 0; i < 3; ++i)
       stack[i] = form.operands[i].second.unpack(stack[i].toTensor(), packing);
@@ -208,7 +223,7 @@ void Frame::run_node(const Step& step) {
   const Node& node = step.node;
   if (node.setting.condition && !is_true(get(*node.setting.condition))) return;
   const Instance& instance = *forward_.instance;
-  const SettingScope setting(node, instance.device);
+  const SettingScope setting(node, device());
   Arguments stack = arguments_of(node, step.packed ? &*step.packed : nullptr);
   if (step.demand) return survey_.value().add(*step.demand, node, std::move(stack));
 
@@ -273,11 +288,12 @@ at::Tensor Frame::run_to_last(Continuation& continuation) && {
   return slots_.at(plan.body.outputs[0]).packed.squeeze(0);
 }
 
-at::Tensor Frame::survey(const at::Tensor& mask) && {
+Findings Frame::survey(const at::Tensor& mask) && {
   const at::NoGradGuard no_gradients;
-  at::Tensor real = mask != 0;
-  if (real.all().item<bool>()) return real;
-  survey_.emplace(real);
+  const at::Tensor real = fetch_to_host(mask) != 0;
+  const bool is_for_device = !device().is_cpu();
+  if (!is_for_device && real.all().item<bool>()) return {real};
+  survey_.emplace(real, is_for_device);
   run(forward_.plan->survey);
   return std::move(*survey_).finish();
 }

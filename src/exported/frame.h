@@ -19,6 +19,8 @@ struct Forward {
   std::shared_ptr<const Plan> plan;
   /// The model's, unless it is that of the export.
   std::optional<at::ScalarType> other_dtype;
+  /// Null unless the batch has been surveyed.
+  std::shared_ptr<const Findings> findings;
 };
 
 /// The values of one run of a region.
@@ -30,8 +32,9 @@ class Frame {
   /// Padded. None if it was not computed.
   c10::IValue get(ValueId id);
 
-  /// Those of `mask`, and the padded ones that the forward will read.
-  at::Tensor survey(const at::Tensor& mask) &&;
+  /// Which positions the forward will read beside those of `mask`. It runs on the host, wherever
+  /// the model is.
+  Findings survey(const at::Tensor& mask) &&;
   void pack_by(const at::Tensor& mask) { batch_.emplace(mask); }
   void run(const Region& region) { run(region.steps); }
   /// Runs the body of a plan that can continue, and returns its output at the last positions.
@@ -47,6 +50,7 @@ class Frame {
   };
   using Arguments = std::vector<c10::IValue>;
 
+  at::Device device() const { return survey_ ? at::kCPU : forward_.instance->device; }
   void run(std::span<const Step> steps);
   at::Tensor get_packed(ValueId id, const Layout& layout);
   Arguments arguments_of(const Node& node, const PackedForm* form);
@@ -54,6 +58,8 @@ class Frame {
   /// Each replaces the arguments by the results.
   void compute(const Node& node, Arguments& stack) const;
   void compute_packed(const Node& node, const PackedForm& form, Arguments& stack);
+  /// Whether attention with this mask is causal, if the mask does nothing else.
+  std::optional<bool> plain_mask(const Node& attention) const;
   bool try_look_up(const Node& node, Arguments& stack) const;
   void store(const Step& step, const Arguments& results);
   // hooked_call.cpp

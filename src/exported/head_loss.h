@@ -16,6 +16,7 @@ inline constexpr size_t x = 0, weight = 1, bias = 2, labels = 3, class_weights =
 /// Those rows of `rows`, which is laid out like x, that count.
 at::Tensor labelled_rows(const at::Tensor& rows, const std::vector<c10::IValue>& arguments);
 
+/// The labels may be on the host.
 at::Tensor run(const std::vector<c10::IValue>& arguments);
 
 }  // namespace thaw::detail::exported::head_loss

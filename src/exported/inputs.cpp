@@ -5,6 +5,7 @@
 
 #include <ATen/ops/zeros_like.h>
 
+#include "compat/host.h"
 #include "core/messages.h"
 
 namespace thaw::detail::exported {
@@ -160,7 +161,8 @@ Tensors converted_inputs(const Program& program, Tensors inputs, at::Device devi
            ", but was exported as ", exported, ".");
     }
     const at::ScalarType usual = input.is_floating_point() ? input.scalar_type() : exported;
-    input = input.to(device, c10::isFloatingType(exported) ? other_dtype.value_or(usual) : usual);
+    input = to_device_as(input, device,
+                         c10::isFloatingType(exported) ? other_dtype.value_or(usual) : usual);
   }
   return inputs;
 }

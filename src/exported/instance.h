@@ -8,6 +8,7 @@
 
 #include <thaw/hooks/invocation.h>
 
+#include "compat/host.h"
 #include "exported/program.h"
 #include "fast/look_up.h"
 
@@ -22,6 +23,8 @@ struct Instance {
   std::vector<torch::nn::Module*> modules = {};
   std::vector<const HookSite*> hook_sites = {};
   at::Device device = at::kCPU;
+  /// Of the weights that a survey reads.
+  std::shared_ptr<HostCopies> host_copies = std::make_shared<HostCopies>();
 };
 
 }  // namespace thaw::detail::exported

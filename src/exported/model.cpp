@@ -13,6 +13,7 @@
 
 #include "compat/fusion.h"
 #include "compat/tree_digest.h"
+#include "core/adapter.h"
 #include "core/identity.h"
 #include "exported/frame.h"
 #include "exported/inputs.h"
@@ -164,6 +165,14 @@ class Model final : public ExportedModule<ExportedModelImpl> {
     return agree ? settings_.mask : std::nullopt;
   }
 
+  /// On a device, a bias of attention that trains would have to be fetched at every step.
+  bool can_survey(const Plan& plan) const {
+    return std::ranges::all_of(plan.surveyed_weights, [&](size_t index) {
+      const at::Tensor& weight = instance_->weights[index];
+      return weight.is_cpu() || !(needs_gradient(weight) || is_adapted(weight));
+    });
+  }
+
   std::shared_ptr<const Plan> plan_for(const Request& request) {
     constexpr size_t most_plans = 8;
     const std::scoped_lock lock(plans_mutex_);
@@ -247,6 +256,10 @@ class Model final : public ExportedModule<ExportedModelImpl> {
     });
     if (watches) request.watches = *watches;
     forward.plan = plan_for(request);
+    if (!can_survey(*forward.plan)) {
+      request.mask.reset();
+      forward.plan = plan_for(request);
+    }
     check_model(*forward.plan);
     if (is_training() && !program().was_training)
       std::call_once(warned_, [&] { warn_of_unknown_mode(); });
@@ -256,7 +269,10 @@ class Model final : public ExportedModule<ExportedModelImpl> {
     if (continuation != nullptr && can_continue(*forward.plan)) {
       return {std::move(frame).run_to_last(*continuation)};
     }
-    if (mask && forward.plan->body.packs) frame.pack_by(Frame(frame).survey(inputs[*mask]));
+    if (mask && forward.plan->body.packs) {
+      forward.findings = std::make_shared<Findings>(Frame(frame).survey(inputs[*mask]));
+      frame.pack_by(to_device(forward.findings->live, instance_->device));
+    }
     frame.run(forward.plan->body);
 
     Tensors outputs;

@@ -27,7 +27,8 @@ at::Tensor PackedBatch::bias_of(const at::Tensor& attention_mask) {
   return bias;
 }
 
-at::Tensor PackedBatch::attend(const std::vector<c10::IValue>& arguments) {
+at::Tensor PackedBatch::attend(const std::vector<c10::IValue>& arguments,
+                               std::optional<bool> plain_mask) {
   const at::Tensor &query = arguments[0].toTensor(), &key = arguments[1].toTensor(),
                    &value = arguments[2].toTensor();
   const int64_t heads = query.size(1), tokens = query.size(2), width = query.size(3);
@@ -36,11 +37,13 @@ at::Tensor PackedBatch::attend(const std::vector<c10::IValue>& arguments) {
 
   // Beyond that length a head's square leaves the processor's cache. libtorch has a fused kernel,
   // but none with dropout.
-  const int64_t most = dropout > 0 ? 1024 : 256;
+  const bool on_cpu = query.is_cpu();
+  const int64_t most = !on_cpu ? tokens : dropout > 0 ? 1024 : 256;
   const auto& starts = packing_.row_starts();
   const auto is_too_long = [&](int64_t begin, int64_t end) { return end - begin > most; };
   const auto fits = [&](const at::Tensor& x) {
-    return takes_kernels(x) && x.numel() > 0 && heads % x.size(1) == 0 &&
+    return (on_cpu ? takes_kernels(x) : plain_mask && takes_device_attention(x)) && x.numel() > 0 &&
+           heads % x.size(1) == 0 &&
            x.sizes() == at::IntArrayRef{1, x.size(1), packing_.tokens(), width};
   };
   const at::Tensor mask = arguments[3].isTensor() ? arguments[3].toTensor() : at::Tensor();
@@ -54,14 +57,14 @@ at::Tensor PackedBatch::attend(const std::vector<c10::IValue>& arguments) {
     const at::Tensor all = x.size(1) == heads ? x : x.repeat_interleave(heads / x.size(1), 1);
     return all.transpose(1, 2).reshape({tokens, heads * width});
   };
-  const Projections projections{.query = by_token(query),
-                                .key = by_token(key),
-                                .value = by_token(value),
-                                .heads = heads,
-                                .causal = arguments[5].toBool(),
-                                .scale = scale.value_or(0),
-                                .bias = mask.defined() ? bias_of(mask) : at::Tensor()};
-  return detail::attend(packing_, projections, dropout)
+  Projections projections{.query = by_token(query),
+                          .key = by_token(key),
+                          .value = by_token(value),
+                          .heads = heads,
+                          .causal = arguments[5].toBool() || (!on_cpu && plain_mask == true),
+                          .scale = scale.value_or(0)};
+  if (on_cpu && mask.defined()) projections.bias = bias_of(mask);
+  return (on_cpu ? detail::attend : attend_on_device)(packing_, projections, dropout)
       .view({1, tokens, heads, width})
       .transpose(1, 2);
 }

@@ -20,7 +20,8 @@ class PackedBatch {
 
   /// scaled_dot_product_attention with these arguments, of which the query, key and value are
   /// packed, as is the result. Undefined where libtorch's, on padded tensors, is the one to use.
-  at::Tensor attend(const std::vector<c10::IValue>& arguments);
+  /// `plain_mask` is as in Findings, and false without a mask.
+  at::Tensor attend(const std::vector<c10::IValue>& arguments, std::optional<bool> plain_mask);
 
  private:
   /// The part of an attention mask that is between packed positions, as Projections::bias.

@@ -193,6 +193,12 @@ Plan make_plan(const Program& program, const Request& request) {
   }
   plan.body = arrange(program, graph, std::move(steps), is_hooked, plan.axes);
   plan.values = std::move(graph.values);
+  for (const Step& step : plan.survey.steps) {
+    for (const ValueId id : step.node.reads()) {
+      const Value& value = plan.values[id];
+      if (value.origin == Value::Origin::weight) plan.surveyed_weights.insert(value.weight);
+    }
+  }
   return plan;
 }
 

@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "exported/packing.h"
@@ -66,6 +67,8 @@ struct Plan {
   Region survey = {};
   Layouts layouts = {};
   TokenAxes axes = {};
+  /// The weights that the survey reads.
+  std::set<size_t> surveyed_weights = {};
   /// For each weight, whether it may have other rows than at the export.
   std::vector<bool> may_grow = {};
   /// The nodes of which it is not known what they do in eval mode.

@@ -5,6 +5,8 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include <thaw/core/device.h>
+
 #include "compat/gradient.h"
 #include "compat/tensor.h"
 #include "core/messages.h"
@@ -105,7 +107,9 @@ void watch_gradients(const Hooks& hooks, const Tensors& outputs) {
       by_output[hook->options.index].push_back(hook);
   }
   for (const auto& [index, waiting] : by_output) {
-    watch_gradient(outputs[index], [waiting = waiting](at::Tensor gradient, bool is_exact) {
+    watch_gradient(outputs[index], [waiting = waiting, device = current_device()](
+                                       at::Tensor gradient, bool is_exact) {
+      const DeviceScope as_in_forward(device);  // A device's backward has a thread of its own.
       for (const auto& weak : waiting) {
         const auto hook = weak.lock();
         if (hook && !hook->removed) gradient = run_gradient_hook(*hook, gradient, is_exact);

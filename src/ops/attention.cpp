@@ -236,12 +236,16 @@ at::Tensor plain::attention(const Packing& packing, const at::Tensor& query, con
 
 at::Tensor attention(const Packing& packing, const at::Tensor& query, const at::Tensor& key,
                      const at::Tensor& value, const AttentionOptions& options) {
-  if (!std::ranges::all_of(std::array{query, key, value}, detail::takes_kernels)) {
-    return plain::attention(packing, query, key, value, options);
+  const detail::Projections projections{query, key, value, options.heads, options.causal};
+  detail::check_attention(packing, projections, options.dropout);
+  const std::array operands{query, key, value};
+  if (std::ranges::all_of(operands, detail::takes_kernels)) {
+    return detail::attend(packing, projections, options.dropout);
   }
-  detail::check_attention(packing, {query, key, value, options.heads}, options.dropout);
-  return detail::attend(packing, {query, key, value, options.heads, options.causal},
-                        options.dropout);
+  if (std::ranges::all_of(operands, detail::takes_device_attention)) {
+    return detail::attend_on_device(packing, projections, options.dropout);
+  }
+  return plain::attention(packing, query, key, value, options);
 }
 
 }  // namespace thaw::ops

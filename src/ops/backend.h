@@ -54,6 +54,11 @@ struct Projections {
 THAW_API at::Tensor attend(const ops::Packing& packing, const Projections& projections,
                            double dropout);
 
+/// The same off the CPU, without a bias and with no mask of pairs.
+bool takes_device_attention(const at::Tensor& tensor);
+at::Tensor attend_on_device(const ops::Packing& packing, const Projections& projections,
+                            double dropout);
+
 /// Is given the probabilities [batch, heads, query, key] and the mask of the real pairs among them,
 /// and returns the probabilities to use.
 using ProbabilityEdit = std::function<at::Tensor(const at::Tensor&, const at::Tensor& pairs)>;

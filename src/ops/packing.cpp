@@ -7,6 +7,7 @@
 #include <thaw/ops/packing.h>
 
 #include "compat/fusion.h"
+#include "compat/host.h"
 #include "compat/parallel.h"
 #include "core/messages.h"
 #include "ops/backend.h"
@@ -75,8 +76,8 @@ Packing::Packing(const at::Tensor& mask, std::optional<at::Device> device) {
     fail(caller, "it cannot be traced, since the packed shapes depend on the values of the mask.");
   }
   if (!mask.defined() || mask.dim() == 0) fail(caller, "the mask must be [batch, length].");
-  const bool is_at_hand = mask.is_cpu() && mask.scalar_type() == at::kBool;
-  const at::Tensor host = detail::in_plain_memory(is_at_hand ? mask : mask.to(at::kCPU, at::kBool));
+  at::Tensor host = detail::fetch_to_host(mask);
+  host = detail::in_plain_memory(host.scalar_type() == at::kBool ? host : host.to(at::kBool));
   const bool* is_real = host.data_ptr<bool>();
   shape_.assign(mask.sizes().begin(), mask.sizes().end());
   const int64_t rows = c10::multiply_integers(shape_.begin(), shape_.end() - 1);
@@ -91,7 +92,7 @@ Packing::Packing(const at::Tensor& mask, std::optional<at::Device> device) {
     }
     starts_.push_back(token);
   }
-  places_ = places_.to(device.value_or(mask.device()), at::kLong, /*non_blocking=*/true);
+  places_ = to_device(places_, device.value_or(mask.device()));
 }
 
 Packing Packing::from_lengths(const std::vector<int64_t>& lengths, std::optional<int64_t> length,
@@ -117,6 +118,13 @@ at::Tensor Packing::pack(const at::Tensor& padded) const {
   if (padded.dim() < leading || padded.sizes().slice(0, leading) != shape()) {
     fail("ops::Packing::pack", "the tensor has shape ", padded.sizes(),
          ", which does not start with the mask's, ", shape(), ".");
+  }
+  if (!padded.is_cpu()) {
+    // Ids that are known on the host stay so, and can be checked there.
+    if (const at::Tensor known = detail::known_on_host(padded); known.defined()) {
+      const at::Tensor places = detail::fetch_to_host(places_);
+      return to_device(known.flatten(0, leading - 1).index_select(0, places), padded.device());
+    }
   }
   // Flattening would copy a table of positions once for each row.
   if (leading == 2 && padded.size(0) > 1 && padded.stride(0) == 0 && !padded.requires_grad()) {

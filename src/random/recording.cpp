@@ -1,6 +1,7 @@
 #include "random/recording.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include <c10/util/ScopeExit.h>
 
@@ -22,6 +23,9 @@ RngRecording RngRecording::record(c10::function_ref<void()> code) {
     const OpWatcher watcher([&](const Operation& operation) {
       for (const auto& input : operation.inputs) {
         if (input.isGenerator()) recording.add(input.toGenerator());
+        if (default_generators().size() == 1) continue;
+        if (input.isDevice()) recording.add_device(input.toDevice());
+        for_each_tensor(input, [&](const at::Tensor& x) { recording.add_device(x.device()); });
       }
     });
     code();
@@ -37,6 +41,13 @@ RngRecording RngRecording::record(c10::function_ref<void()> code) {
 
 void RngRecording::replay(c10::function_ref<void()> code) const {
   if (!has_drawn_) return code();
+  // Each GPU's backward has its own thread, and all share the default generators.
+  static std::recursive_mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
+  if (entries_.size() == 1 && entries_.front().stream == RngStream::default_stream() &&
+      RngStream::current() == RngStream::default_stream()) {
+    return replay_on_own_devices(code);
+  }
   RngRecording present;
   // On a GPU this is autograd's thread, and the one that waits for it may have a fork open.
   RngStream::enter(&present, entries_.front().stream, /*exclusive=*/false);
@@ -48,6 +59,25 @@ void RngRecording::replay(c10::function_ref<void()> code) const {
   for (const auto& generator : given_) present.add(generator);
   rewind();
   code();
+}
+
+void RngRecording::replay_on_own_devices(c10::function_ref<void()> code) const {
+  Generators generators = given_;
+  GeneratorStates recorded = given_states_;
+  for (const size_t device : devices_) {
+    generators.push_back(default_generators()[device]);
+    recorded.push_back(entries_.front().states[device]);
+  }
+  const auto put_back = c10::make_scope_exit(
+      [&, present = get_states(generators)] { set_states(generators, present); });
+  set_states(generators, recorded);
+  code();
+}
+
+void RngRecording::add_device(at::Device device) {
+  if (device.type() == default_generators().back().device().type()) {
+    devices_.insert(generator_index("recompute", device));
+  }
 }
 
 void RngRecording::note_use(const std::shared_ptr<RngStream>& stream) {

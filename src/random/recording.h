@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <vector>
 
 #include <c10/util/FunctionRef.h>
@@ -33,12 +34,16 @@ class RngRecording {
 
   void add(const std::shared_ptr<RngStream>& stream);
   void add(const at::Generator& generator);
+  void add_device(at::Device device);
+  /// For a recording without a fork: it leaves the generators of other devices to their threads.
+  void replay_on_own_devices(c10::function_ref<void()> code) const;
   /// Nobody can draw again from a generator that only the recording holds.
   void drop_abandoned();
 
   std::vector<Entry> entries_;  // The first is the stream that was current.
   Generators given_;            // Those that were given to operators, and are still in use.
   GeneratorStates given_states_;
+  std::set<size_t> devices_ = {0};  // Those that the code used, among default_generators().
   bool has_drawn_ = false;
 };
 

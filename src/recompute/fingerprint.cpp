@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compat/host.h"
 #include "core/digest.h"
 
 namespace thaw::detail {
@@ -24,10 +25,12 @@ Fingerprint::Fingerprint(const std::vector<at::Tensor>& tensors,
 }
 
 bool Fingerprint::matches(const Fingerprint& other) const {
-  return digest_ == other.digest_ &&
-         std::ranges::equal(norms_, other.norms_, [](const at::Tensor& a, const at::Tensor& b) {
-           return a.allclose(b, /*rtol=*/1e-3, /*atol=*/0, /*equal_nan=*/true);
-         });
+  if (digest_ != other.digest_ || norms_.size() != other.norms_.size()) return false;
+  for (size_t i = 0; i < norms_.size(); ++i) {
+    check_on_device(norms_[i].isclose(other.norms_[i], /*rtol=*/1e-3, 0, /*equal_nan=*/true),
+                    "recompute: the block gave another result the second time.");
+  }
+  return true;
 }
 
 }  // namespace thaw::detail

@@ -9,7 +9,7 @@
 namespace thaw::detail {
 
 /// On the CPU every bit counts. Other devices may sum in another order each time, so there the
-/// tensors' norms must be close.
+/// tensors' norms must be close, which the device checks by itself.
 class Fingerprint {
  public:
   Fingerprint() = default;

@@ -33,14 +33,15 @@ at::Tensor cpu_scalar(double value, at::ScalarType dtype) {
 }
 
 at::Tensor inverse_of(const at::Tensor& temperature, at::ScalarType dtype) {
-  if (dtype == at::kDouble) return temperature.reciprocal().clamp_max(inverse_of<double>(0));
+  if (dtype == at::kDouble)
+    return temperature.to(dtype).reciprocal().clamp_max(inverse_of<double>(0));
   using Limits = std::numeric_limits<float>;
   return temperature.reciprocal().clamp(Limits::min(), Limits::max());
 }
 
 at::Tensor temperature_gradient(const at::Tensor& log_probabilities, const at::Tensor& d_logits) {
   const at::Tensor finite = log_probabilities.masked_fill(log_probabilities.isneginf(), 0);
-  return -(finite * d_logits).sum().to(at::kCPU, at::kDouble);
+  return -(finite * d_logits).sum().to(temperature_options(d_logits));
 }
 
 at::Tensor contiguous_as(const at::Tensor& tensor, at::ScalarType dtype) {

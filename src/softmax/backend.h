@@ -8,6 +8,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <thaw/core/api.h>
+#include <thaw/core/device.h>
 
 #include "compat/allocation.h"
 
@@ -49,7 +50,7 @@ inline at::Tensor cast(at::Tensor tensor, at::ScalarType dtype) {
 
 /// The same for a device.
 inline at::Tensor moved(at::Tensor tensor, at::Device device) {
-  return tensor.device() == device ? std::move(tensor) : tensor.to(device);
+  return tensor.device() == device ? std::move(tensor) : to_device(tensor, device);
 }
 
 /// A new scalar on the CPU, of float32 or float64.
@@ -64,6 +65,12 @@ T inverse_of(double temperature) {
 
 /// The same, differentiable.
 at::Tensor inverse_of(const at::Tensor& temperature, at::ScalarType dtype);
+
+/// Of the temperature's gradient for such logits: float64 on the CPU. A device sums in its own
+/// memory, and autograd moves the sum if T is elsewhere.
+inline at::TensorOptions temperature_options(const at::Tensor& logits) {
+  return at::device(logits.device()).dtype(logits.is_cpu() ? at::kDouble : math_dtype(logits));
+}
 
 /// The temperature's gradient. For z = logits / T it is -sum z * d_logits, and since d_logits sums
 /// to zero over each distribution, the log-probabilities can stand in for z.

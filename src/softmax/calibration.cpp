@@ -26,7 +26,7 @@ struct LabelledRows {
     detail::check_classes(caller, all_scores.size(-1));
     const detail::CheckedLabels checked = detail::checked_labels(
         caller, all_labels, detail::row_shape(all_scores), all_scores.size(-1), ignored);
-    labels = checked.on_cpu;
+    labels = checked.flat;
     if (checked.ignored_rows == labels.numel()) detail::fail(caller, "there is no labelled row.");
     scores = detail::as_rows(all_scores.detach()).cpu();
     if (checked.ignored_rows == 0) return;

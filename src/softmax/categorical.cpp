@@ -6,6 +6,7 @@
 #include <thaw/softmax/categorical.h>
 #include <thaw/softmax/softmax.h>
 
+#include "compat/host.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/checks.h"
@@ -19,7 +20,7 @@ using detail::row_shape;
 Categorical::Categorical(const at::Tensor& logits, const CategoricalOptions& options) {
   constexpr std::string_view caller = "Categorical";
   const at::Tensor masked = detail::masked_logits(caller, logits, options.mask);
-  detail::checked_temperature(caller, options.temperature);
+  detail::checked_temperature(caller, options.temperature, logits.device());
   log_probabilities_ = log_softmax(masked, {.temperature = options.temperature});
 }
 
@@ -52,14 +53,18 @@ at::Tensor Categorical::log_prob(const at::Tensor& classes) const {
          ", which must be or end in that of the rows, ", rows, ".");
   }
   const int64_t count = log_probabilities_.size(-1);
-  const at::Tensor on_cpu = classes.to(at::kCPU, at::kLong).contiguous();
-  for (const int64_t value : std::span(on_cpu.data_ptr<int64_t>(), on_cpu.numel())) {
-    if (value < 0 || value >= count) {
+  at::Tensor index = detail::to_device_as(classes, log_probabilities_.device(), at::kLong);
+  if (const at::Tensor known = detail::known_on_host(index); known.defined()) {
+    const at::Tensor values = known.contiguous();
+    for (const int64_t value : std::span(values.data_ptr<int64_t>(), values.numel())) {
+      if (value >= 0 && value < count) continue;
       fail(caller, "there is no class ", value, ". They are from 0 to ", count - 1, ".");
     }
+  } else {
+    detail::check_on_device((index >= 0) & (index < count),
+                            detail::concat(caller, ": a class is not from 0 to ", count - 1, "."));
   }
 
-  at::Tensor index = classes.to(log_probabilities_.device(), at::kLong);
   if (index.dim() == 0) index = index.expand(rows);
   if (index.sizes() == rows) return log_probabilities_.gather(-1, index.unsqueeze(-1)).squeeze(-1);
   // Gathering from expanded rows would make backward as large as all the classes of every draw.

@@ -8,6 +8,7 @@
 
 #include "compat/autocast.h"
 #include "compat/fusion.h"
+#include "compat/host.h"
 #include "compat/tensor.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
@@ -21,19 +22,29 @@ void check_temperature(std::string_view caller, double temperature) {
 }
 
 at::Tensor CheckedTemperature::tensor() const {
+  if (on_device.defined()) return needs_gradient(learnt) ? learnt.to(on_device.dtype()) : on_device;
   return needs_gradient(learnt) ? learnt.to(at::kCPU, at::kDouble) : cpu_scalar(value, at::kDouble);
 }
 
-CheckedTemperature checked_temperature(std::string_view caller, const Temperature& temperature) {
+CheckedTemperature checked_temperature(std::string_view caller, const Temperature& temperature,
+                                       at::Device where) {
   const at::Tensor& tensor = temperature.tensor();
   if (tensor.defined() && (tensor.numel() != 1 || !tensor.is_floating_point())) {
     fail(caller, "the softmax temperature must be one floating-point number above zero, but it is ",
          tensor.scalar_type(), " of shape ", tensor.sizes(), ".");
   }
-  const double value = temperature.value();
-  check_temperature(caller, value);
-  if (!needs_gradient(tensor)) return {value};
-  return {value, tensor.dim() == 0 ? tensor : tensor.reshape({})};
+  CheckedTemperature checked;
+  if (!where.is_cpu() && tensor.defined() && tensor.device() == where) {
+    checked = {.value = NAN,
+               .on_device = tensor.detach().reshape({}).to(math_dtype(tensor), false, true)};
+    check_on_device(checked.on_device.isfinite() & (checked.on_device > 0),
+                    concat(caller, ": the temperature must be finite and greater than zero."));
+  } else {
+    checked.value = temperature.value();
+    check_temperature(caller, checked.value);
+  }
+  if (needs_gradient(tensor)) checked.learnt = tensor.dim() == 0 ? tensor : tensor.reshape({});
+  return checked;
 }
 
 void check_floats(std::string_view caller, std::string_view name, const at::Tensor& tensor) {
@@ -90,11 +101,12 @@ at::Tensor checked_mask(std::string_view caller, const at::Tensor& mask, at::Int
   if (!at::is_expandable_to(mask.sizes(), shape)) {
     fail(caller, "a mask of shape ", mask.sizes(), " does not broadcast to ", shape, ".");
   }
-  return mask.to(like.device(), at::kBool);
+  return to_device_as(mask, like.device(), at::kBool);
 }
 
 CheckedLabels checked_labels(std::string_view caller, const at::Tensor& labels,
-                             at::IntArrayRef rows, int64_t classes, int64_t ignored) {
+                             at::IntArrayRef rows, int64_t classes, int64_t ignored,
+                             at::Device where) {
   if (!labels.defined() || !at::isIntegralType(labels.scalar_type(), /*includeBool=*/true)) {
     fail(caller, "the labels must be a tensor of integers.");
   }
@@ -102,9 +114,15 @@ CheckedLabels checked_labels(std::string_view caller, const at::Tensor& labels,
     fail(caller, "the labels have shape ", labels.sizes(), " and must have shape ", rows,
          ": one for each row, with the classes as the last dimension.");
   }
-  CheckedLabels checked{in_plain_memory(labels.to(at::kLong))};
-  if (labels.dim() != 1) checked.on_device = checked.on_device.view(-1);
-  checked.on_cpu = moved(checked.on_device, at::kCPU);
+  const bool stays = !where.is_cpu() && !known_on_host(labels).defined();
+  CheckedLabels checked{in_plain_memory(cast(stays ? labels : fetch_to_host(labels), at::kLong))};
+  if (labels.dim() != 1) checked.flat = checked.flat.view(-1);
+  if (stays) {
+    const at::Tensor& all = checked.flat;
+    check_on_device((all == ignored) | ((all >= 0) & (all < classes)),
+                    concat(caller, ": a label is not from 0 to ", classes - 1, "."));
+    return checked;
+  }
   const auto is_bad = [=](int64_t label) {
     return label != ignored && (label < 0 || label >= classes);
   };

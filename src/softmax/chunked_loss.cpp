@@ -82,7 +82,7 @@ ChunkedLoss chunked_loss(const LinearLayer& layer, const at::Tensor& counted,
   auto& gradients = result.gradients;
   if (wanted.x) gradients.x = empty_for_writing(layer.x.sizes(), exact).zero_();
   if (wanted.weight) gradients.weight = empty_for_writing(layer.weight.sizes(), exact).zero_();
-  if (wanted.temperature) gradients.temperature = at::zeros({}, at::kDouble);
+  if (wanted.temperature) gradients.temperature = at::zeros({}, temperature_options(layer.x));
   if (wanted.bias) gradients.bias = at::zeros(classes, exact);
 
   const int64_t step = rows_per_chunk(layer, counted.numel());

@@ -2,7 +2,9 @@
 
 #include <ATen/ATen.h>
 
+#include "compat/host.h"
 #include "softmax/backend.h"
+#include "softmax/class_shares.h"
 
 namespace thaw::detail {
 
@@ -13,7 +15,7 @@ at::Tensor temperature_tensor(const Temperature& temperature) {
 
 at::Tensor without_ignored_rows(const at::Tensor& x, const at::Tensor& targets, int64_t ignored) {
   if (targets.is_floating_point()) return x;
-  return x.masked_fill((targets.to(x.device(), at::kLong) == ignored).unsqueeze(-1), 0);
+  return x.masked_fill((to_device_as(targets, x.device(), at::kLong) == ignored).unsqueeze(-1), 0);
 }
 
 at::Tensor composite_softmax(const at::Tensor& logits, const Temperature& temperature, int64_t dim,
@@ -42,31 +44,24 @@ at::Tensor reduce_losses(const at::Tensor& losses, const at::Tensor& counts, Red
 at::Tensor composite_loss(const at::Tensor& log_probabilities, const at::Tensor& targets,
                           const CrossEntropyOptions& options) {
   const at::Tensor& log_p = log_probabilities;
-  const at::Tensor masked = log_p.isneginf();
+  const auto beside = [&](const at::Tensor& tensor, at::ScalarType dtype) {
+    return to_device_as(tensor, log_p.device(), dtype);
+  };
   at::Tensor weights = options.class_weights;
-  if (weights.defined()) weights = weights.detach().to(log_p.options());
+  if (weights.defined()) weights = beside(weights.detach(), log_p.scalar_type());
+  const bool soft = targets.is_floating_point();
+  const at::Tensor wanted = beside(targets, soft ? log_p.scalar_type() : at::kLong);
 
-  at::Tensor skipped = masked.all(-1, /*keepdim=*/true);
-  at::Tensor shares;
+  at::Tensor skipped = log_p.isneginf().all(-1, /*keepdim=*/true);
   at::Tensor counts = at::ones_like(skipped, log_p.scalar_type());
-  if (targets.is_floating_point()) {
-    shares = targets.to(log_p.options());
-  } else {
-    const at::Tensor labels = targets.to(log_p.device(), at::kLong).unsqueeze(-1);
-    const at::Tensor ignored = labels == options.ignore_index;
-    shares = at::zeros_like(log_p).scatter(-1, labels.masked_fill(ignored, 0), 1);
-    if (weights.defined()) counts = (shares * weights).sum(-1, /*keepdim=*/true);
+  if (!soft) {
+    const at::Tensor labels = wanted.unsqueeze(-1), ignored = labels == options.ignore_index;
+    if (weights.defined()) counts = weights.index({labels.masked_fill(ignored, 0)});
     counts = counts.masked_fill(ignored, 0);
     skipped = skipped | ignored;
   }
-  if (const double smoothing = options.label_smoothing; smoothing > 0) {
-    const at::Tensor open = masked.logical_not().to(log_p.scalar_type());
-    shares =
-        shares * (1 - smoothing) + open * smoothing / open.sum(-1, /*keepdim=*/true).clamp_min(1);
-  }
-  if (weights.defined()) shares = shares * weights;
-  shares = shares.masked_fill(skipped, 0);
-  const at::Tensor losses = (shares * log_p.neg().masked_fill(masked & (shares == 0), 0)).sum(-1);
+  const at::Tensor losses =
+      ClassShares(log_p, wanted, weights, options.label_smoothing, skipped).losses();
   return reduce_losses(losses, counts, options.reduction, options.denominator);
 }
 

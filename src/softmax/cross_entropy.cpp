@@ -4,6 +4,7 @@
 #include <thaw/softmax/softmax.h>
 
 #include "compat/fusion.h"
+#include "compat/host.h"
 #include "compat/node.h"
 #include "compat/tensor.h"
 #include "core/messages.h"
@@ -67,13 +68,14 @@ at::Tensor distillation_loss(const at::Tensor& student_logits, const at::Tensor&
                  " and the teacher's ", teacher_logits.sizes(), ".");
   }
   detail::check_classes(caller, student_logits.size(-1));
-  detail::checked_temperature(caller, options.temperature);
+  detail::checked_temperature(caller, options.temperature, student_logits.device());
   const at::Tensor temperature = detail::temperature_tensor(options.temperature);
   const at::IntArrayRef rows = detail::row_shape(student_logits);
 
   // Rows of only -inf have no loss, whatever the other model or they themselves held before.
   at::Tensor student = student_logits;
-  at::Tensor teacher = teacher_logits.detach().to(student.device(), detail::math_dtype(student));
+  at::Tensor teacher =
+      detail::to_device_as(teacher_logits.detach(), student.device(), detail::math_dtype(student));
   const at::Tensor is_empty = student.detach().amax(-1).isneginf();
   at::Tensor counts = at::ones_like(is_empty);
   if (options.mask.defined()) {
@@ -82,8 +84,9 @@ at::Tensor distillation_loss(const at::Tensor& student_logits, const at::Tensor&
   }
   teacher = at::where((counts & ~is_empty).unsqueeze(-1), teacher, detail::minus_infinity);
   if (options.denominator) {
+    // The count is read only to see whether a denominator of 0 is right.
     detail::reduction_factor(caller, options.reduction, options.denominator,
-                             counts.sum().item<double>());
+                             *options.denominator == 0 ? counts.sum().item<double>() : 1);
   }
 
   // The divergence is the cross-entropy less the teacher's own entropy.
@@ -93,7 +96,8 @@ at::Tensor distillation_loss(const at::Tensor& student_logits, const at::Tensor&
       cross_entropy(student, targets, unreduced) - cross_entropy(teacher, targets, unreduced);
   divergence = divergence - divergence.detach().clamp_max(0);  // Rounding can take it below zero.
   return detail::reduce_losses(divergence, counts, options.reduction, options.denominator) *
-         temperature.square().to(divergence.device(), divergence.scalar_type());
+         temperature.square().to(temperature.is_cpu() ? at::kCPU : divergence.device(),
+                                 divergence.scalar_type());
 }
 
 }  // namespace thaw

@@ -1,6 +1,7 @@
 #include <ostream>
 
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/serialize/archive.h>
 
@@ -106,7 +107,8 @@ void SoftmaxHeadImpl::reset() {
   weight = register_parameter("weight", make({classes_, in_features_}, options.init_weight));
   if (options.bias) bias = register_parameter("bias", make({classes_}, options.init_bias));
 
-  const at::Tensor start = at::scalar_tensor(options.temperature, at::kDouble).to(weight.device());
+  const at::Tensor start =
+      at::scalar_tensor(options.temperature, at::kDouble).to(home_of_temperature(weight.device()));
   temperature_ = options.learn_temperature ? register_parameter("temperature", start)
                                            : register_buffer("temperature", start);
 }
@@ -156,6 +158,10 @@ Categorical SoftmaxHeadImpl::distribution(const at::Tensor& x,
 // It writes behind autograd's back, as the optimizer's step that made it necessary may have.
 const at::Tensor& SoftmaxHeadImpl::valid_temperature() const {
   if (!options.learn_temperature) return temperature_;
+  if (!temperature_.is_cpu()) {
+    temperature_.variable_data().clamp_(range_.first, range_.second);
+    return temperature_;
+  }
   const auto value = temperature_.item<double>();
   const double valid = std::clamp(value, range_.first, range_.second);
   if (value < valid || value > valid) temperature_.variable_data().fill_(valid);
@@ -184,8 +190,13 @@ void SoftmaxHeadImpl::fold_temperature() {
   set_temperature(1);
 }
 
+// A fixed T is read at every call, and a learnt one has a gradient, neither of which should wait.
+at::Device SoftmaxHeadImpl::home_of_temperature(at::Device device) const {
+  return options.learn_temperature && !device.is_mps() ? device : at::kCPU;
+}
+
 void SoftmaxHeadImpl::to(at::Device device, at::ScalarType dtype, bool non_blocking) {
-  const at::Tensor exact = temperature_.detach().to(device);
+  const at::Tensor exact = temperature_.detach().to(home_of_temperature(device));
   Module::to(device, dtype, non_blocking);
   temperature_.set_data(exact);
 }
@@ -194,7 +205,12 @@ void SoftmaxHeadImpl::to(at::ScalarType dtype, bool non_blocking) {
   to(weight.device(), dtype, non_blocking);
 }
 
-void SoftmaxHeadImpl::to(at::Device device, bool non_blocking) { Module::to(device, non_blocking); }
+void SoftmaxHeadImpl::to(at::Device device, bool non_blocking) {
+  const at::Tensor exact = temperature_.detach().to(home_of_temperature(device));
+  temperature_.set_data(at::zeros({}, at::kFloat));  // What any device can take.
+  const auto put_back = c10::make_scope_exit([&] { temperature_.set_data(exact); });
+  Module::to(device, non_blocking);
+}
 
 void SoftmaxHeadImpl::before_load(StateDict& weights) const {
   if (const at::Tensor* loaded = weights.find("temperature")) {

@@ -26,8 +26,8 @@ Interest HeadLoss::interest_in(const torch::nn::Module& module) {
 
 Temperature HeadLoss::temperature(const SoftmaxHeadImpl& head, const Temperature& further) {
   if (is_one(further)) return head.valid_temperature();
-  checked_temperature("SoftmaxHead", further);
-  return head.valid_temperature() * temperature_tensor(further).cpu();
+  return head.valid_temperature() *
+         checked_temperature("SoftmaxHead", further, head.weight.device()).tensor();
 }
 
 at::Tensor HeadLoss::fused(const SoftmaxHeadImpl& head, const at::Tensor& x,
@@ -52,7 +52,7 @@ at::Tensor HeadLoss::logarithm(const SoftmaxHeadImpl& head, const at::Tensor& x,
   const at::Tensor p = probabilities.to(math_dtype(probabilities));
   const at::Tensor is_zero = p == 0;
   at::Tensor log_p = p.masked_fill(is_zero, 1).log().masked_fill(is_zero, minus_infinity);
-  if (x.defined() && (p < tiny).any().item<bool>()) {
+  if (x.defined() && (!p.is_cpu() || (p < tiny).any().item<bool>())) {
     const at::Tensor exact = thaw::log_softmax(head.logits(x).to(p.scalar_type()),
                                                {.temperature = head.valid_temperature()});
     if (exact.sizes() == p.sizes())

@@ -5,6 +5,7 @@
 
 #include "compat/autocast.h"
 #include "compat/fusion.h"
+#include "compat/host.h"
 #include "compat/node.h"
 #include "compat/tensor.h"
 #include "core/adapter.h"
@@ -168,8 +169,13 @@ at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
     const at::Tensor counted = detail::without_ignored_rows(x, targets, options.ignore_index);
     return cross_entropy(ops::linear(counted, weight, bias), targets, options);
   }
-  return objective.shaped(detail::fused_loss(detail::LinearLayer::of(x, weight, bias), objective),
-                          x);
+  auto layer = detail::LinearLayer::of(x, weight, bias);
+  // An ignored row has a gradient of zero, but zero times NaN is NaN. Only the CPU can look first.
+  if (!x.is_cpu() &&
+      (objective.ignored_rows > 0 || !detail::known_on_host(objective.targets).defined())) {
+    layer.x = detail::without_ignored_rows(layer.x, objective.targets, options.ignore_index);
+  }
+  return objective.shaped(detail::fused_loss(layer, objective), x);
 }
 
 }  // namespace thaw

@@ -5,11 +5,13 @@
 #include <thaw/softmax/cross_entropy.h>
 
 #include "compat/fusion.h"
+#include "compat/host.h"
 #include "compat/node.h"
 #include "core/adapter.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 #include "softmax/chunked_loss.h"
+#include "softmax/composite.h"
 #include "softmax/row_divergences.h"
 
 namespace thaw {
@@ -63,8 +65,8 @@ ChunkedLoss chunked_distillation(const Distillation& problem, const at::Tensor& 
       d_losses = problem.factor ? (d_loss * *problem.factor).expand(rows.numel())
                                 : d_loss.index_select(0, rows);
     }
-    return row_divergences(logits, targets.to(logits.options()), problem.temperature.value,
-                           d_losses, wanted.temperature);
+    return row_divergences(logits, targets.to(logits.options()), problem.temperature, d_losses,
+                           wanted.temperature);
   };
   return chunked_loss(problem.student, problem.counted, wanted, losses_of);
 }
@@ -88,7 +90,7 @@ std::vector<at::Tensor> differentiate_plainly(const Distillation& problem,
   const at::Tensor losses = distillation_loss(
       logits_of({operands[0], operands[1], operands[3], math_dtype(student.x)}),
       logits_of(problem.teacher),
-      {.temperature = operands[2].defined() ? Temperature(operands[2]) : problem.temperature.value,
+      {.temperature = operands[2].defined() ? operands[2] : problem.temperature.tensor(),
        .reduction = Reduction::none});
   const at::Tensor d_losses = problem.factor ? (d_loss * *problem.factor).expand_as(losses)
                                              : d_loss.index_select(0, problem.counted);
@@ -104,14 +106,14 @@ std::vector<at::Tensor> differentiate_plainly(const Distillation& problem,
 void record_distillation(const at::Tensor& loss, const Distillation& problem,
                          std::optional<PerOperand<at::Tensor>> early) {
   const auto& [student, teacher, counted, temperature, factor] = problem;
-  auto backward = [dtypes = std::pair(student.dtype, teacher.dtype), value = temperature.value,
-                   factor = factor, early = std::move(early)](
+  auto backward = [dtypes = std::pair(student.dtype, teacher.dtype),
+                   kept = temperature.with_learnt({}), factor = factor, early = std::move(early)](
                       const at::Tensor& d_loss, const BackwardContext& context) mutable {
     const bool is_differentiated = at::GradMode::is_enabled();
     const Distillation saved{{context.saved(0), context.saved(1), context.saved(2), dtypes.first},
                              {context.saved(3), context.saved(4), context.saved(5), dtypes.second},
                              context.saved(6),
-                             {value, is_differentiated ? context.saved(7) : at::Tensor()},
+                             kept.with_learnt(is_differentiated ? context.saved(7) : at::Tensor()),
                              factor};
     if (is_differentiated) return differentiate_plainly(saved, d_loss);
     const PerOperand<bool> wanted{context.wants(0), context.wants(1), context.wants(2),
@@ -159,6 +161,21 @@ at::Tensor plain_distillation(const LinearLogits& student, const LinearLogits& t
   return distillation_loss(ops::linear(x, student.weight, student.bias), targets, options);
 }
 
+/// For a mask that only the device knows, so that no row can be left out.
+at::Tensor distillation_of_all_rows(LinearLogits student, LinearLogits teacher,
+                                    const at::Tensor& mask, const DistillationOptions& options) {
+  // A denominator of 0 is right only where no row counts, which would have to be waited for.
+  reduction_factor(distilling, options.reduction, options.denominator, 0);
+  for (at::Tensor* x : {&student.x, &teacher.x}) {
+    *x = at::where(moved(mask, x->device()).unsqueeze(-1), *x, 0);
+  }
+  const at::Tensor losses = linear_distillation_loss(
+      student, teacher, {.temperature = options.temperature, .reduction = Reduction::none});
+  const at::Tensor counts = moved(mask, losses.device()).expand_as(losses);
+  return reduce_losses(at::where(counts, losses, 0), counts, options.reduction,
+                       options.denominator);
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -166,9 +183,9 @@ at::Tensor linear_distillation_loss(const LinearLogits& student, const LinearLog
                                     const DistillationOptions& options) {
   using namespace detail;
   check_models(student, teacher);
-  const CheckedTemperature temperature = checked_temperature(distilling, options.temperature);
+  const CheckedTemperature temperature =
+      checked_temperature(distilling, options.temperature, student.x.device());
   const at::IntArrayRef shape = row_shape(student.x);
-  // A mask on the CPU stays there, where its rows are found without waiting for a device.
   const at::Tensor mask = options.mask.defined()
                               ? checked_mask(distilling, options.mask, shape, options.mask)
                               : options.mask;
@@ -179,8 +196,12 @@ at::Tensor linear_distillation_loss(const LinearLogits& student, const LinearLog
                               mask.defined() ? moved(mask, student.x.device()) : mask, options);
   }
 
-  const at::Tensor counted = mask.defined() ? mask.expand(shape).reshape(-1).nonzero().view(-1)
-                                            : at::arange(c10::multiply_integers(shape), at::kLong);
+  if (mask.defined() && !known_on_host(mask).defined()) {
+    return distillation_of_all_rows(student, teacher, mask, options);
+  }
+  const at::Tensor counted = mask.defined()
+                                 ? known_on_host(mask).expand(shape).reshape(-1).nonzero().view(-1)
+                                 : at::arange(c10::multiply_integers(shape), at::kLong);
   const double factor = reduction_factor(distilling, options.reduction, options.denominator,
                                          static_cast<double>(counted.numel()));
   const bool is_reduced = options.reduction != Reduction::none;

@@ -7,6 +7,7 @@
 #include <ATen/ATen.h>
 
 #include "compat/fusion.h"
+#include "compat/host.h"
 #include "core/messages.h"
 #include "softmax/backend.h"
 
@@ -34,15 +35,21 @@ at::Tensor checked_probabilities(std::string_view caller, const at::Tensor& targ
 }
 
 at::Tensor checked_class_weights(std::string_view caller, const at::Tensor& weights,
-                                 int64_t classes, at::ScalarType dtype) {
+                                 int64_t classes, const at::Tensor& inputs) {
   if (weights.dim() != 1 || weights.size(0) != classes) {
     fail(caller, "the class weights have shape ", weights.sizes(), ", but there are ", classes,
          " classes.");
   }
-  at::Tensor checked = cast(weights.detach(), dtype).contiguous();
+  at::Tensor checked = cast(weights.detach(), math_dtype(inputs)).contiguous();
+  constexpr auto rule = "the class weights must be finite and not negative.";
+  if (!checked.is_cpu() && !inputs.is_cpu()) {
+    check_on_device(checked.isfinite() & (checked >= 0), concat(caller, ": ", rule));
+    return checked;
+  }
+  checked = moved(checked, at::kCPU);
   const auto is_valid = [](double weight) { return std::isfinite(weight) && weight >= 0; };
   if (!with_values(checked, [&](auto values) { return std::ranges::all_of(values, is_valid); })) {
-    fail(caller, "the class weights must be finite and not negative.");
+    fail(caller, rule);
   }
   return checked;
 }
@@ -55,6 +62,13 @@ double total_weight(const at::Tensor& weights, const CheckedLabels& labels, int6
   });
 }
 
+/// What a plain mean divides by.
+at::Tensor count_on_device(const Objective& objective, at::ScalarType dtype) {
+  const at::Tensor counts = objective.targets != objective.ignore_index;
+  if (!objective.class_weights.defined()) return counts.sum().to(dtype);
+  return (objective.class_weights.index_select(0, objective.targets * counts) * counts).sum();
+}
+
 }  // namespace
 
 Objective Objective::check(std::string_view caller, const at::Tensor& inputs, int64_t classes,
@@ -65,22 +79,34 @@ Objective Objective::check(std::string_view caller, const at::Tensor& inputs, in
   }
   const at::IntArrayRef rows = row_shape(inputs);
   const bool soft = targets.defined() && targets.is_floating_point();
+  const at::Device device = inputs.device();
   const CheckedLabels labels =
-      soft ? CheckedLabels() : checked_labels(caller, targets, rows, classes, options.ignore_index);
-  Objective objective{.targets = moved(soft ? checked_probabilities(caller, targets, rows, classes)
-                                            : labels.on_device,
-                                       inputs.device()),
-                      .temperature = checked_temperature(caller, options.temperature),
-                      .ignore_index = options.ignore_index,
-                      .ignored_rows = labels.ignored_rows,
-                      .smoothing = options.label_smoothing};
+      soft ? CheckedLabels()
+           : checked_labels(caller, targets, rows, classes, options.ignore_index, device);
+  Objective objective{
+      .targets =
+          moved(soft ? checked_probabilities(caller, targets, rows, classes) : labels.flat, device),
+      .temperature = checked_temperature(caller, options.temperature, device),
+      .ignore_index = options.ignore_index,
+      .ignored_rows = labels.ignored_rows,
+      .smoothing = options.label_smoothing};
 
   auto count = static_cast<double>(objective.targets.size(0) - labels.ignored_rows);
+  bool knows_count = soft || labels.flat.is_cpu();
   if (options.class_weights.defined()) {
     const at::Tensor weights =
-        checked_class_weights(caller, options.class_weights, classes, math_dtype(inputs));
-    if (!soft) count = total_weight(weights, labels, options.ignore_index);
-    objective.class_weights = moved(weights, inputs.device());
+        checked_class_weights(caller, options.class_weights, classes, inputs);
+    knows_count = soft || (knows_count && weights.is_cpu());
+    if (!soft && knows_count) count = total_weight(weights, labels, options.ignore_index);
+    objective.class_weights = moved(weights, device);
+  }
+  if (!knows_count && options.reduction == Reduction::mean &&
+      options.denominator.value_or(0) == 0) {
+    const at::Tensor total = count_on_device(objective, math_dtype(inputs));
+    if (options.denominator) check_on_device(total == 0, concat(caller, ": the denominator is 0."));
+    objective.divisor = total.masked_fill(total == 0, 1);
+    objective.factor = 1;
+    return objective;
   }
   const double factor = reduction_factor(caller, options.reduction, options.denominator, count);
   if (options.reduction != Reduction::none) objective.factor = factor;
@@ -88,7 +114,7 @@ Objective Objective::check(std::string_view caller, const at::Tensor& inputs, in
 }
 
 Objective Objective::without_tensors() const {
-  return {.temperature = {temperature.value},
+  return {.temperature = temperature.with_learnt({}),
           .ignore_index = ignore_index,
           .ignored_rows = ignored_rows,
           .smoothing = smoothing,
@@ -105,7 +131,7 @@ Objective Objective::restored(const BackwardContext& context) const {
 
 at::Tensor Objective::counted_rows() const {
   if (ignored_rows == 0) return at::arange(targets.size(0), targets.options().dtype(at::kLong));
-  return (targets != ignore_index).nonzero().view(-1);
+  return moved((fetch_to_host(targets) != ignore_index).nonzero().view(-1), targets.device());
 }
 
 at::Tensor Objective::reduce(const at::Tensor& losses) const {
@@ -117,6 +143,7 @@ at::Tensor Objective::reduce(const at::Tensor& losses) const {
 }
 
 at::Tensor Objective::shaped(const at::Tensor& loss, const at::Tensor& inputs) const {
+  if (divisor.defined()) return loss / divisor;
   return factor || inputs.dim() == 2 ? loss : loss.view(row_shape(inputs));
 }
 

@@ -25,21 +25,22 @@ struct Objective {
 
   bool soft() const { return targets.is_floating_point(); }
 
-  /// The rows that are not ignored, in order.
+  /// The rows that are not known to be ignored, in order.
   at::Tensor counted_rows() const;
 
   /// From the loss of each row: their mean or sum, or else themselves.
   at::Tensor reduce(const at::Tensor& losses) const;
-  /// What `reduce` returned, with unreduced losses in the shape of the rows of `inputs`.
+  /// What `reduce` returned, over `divisor`, and unreduced in the shape of the rows of `inputs`.
   at::Tensor shaped(const at::Tensor& loss, const at::Tensor& inputs) const;
 
   at::Tensor targets;        ///< int64 labels [rows], or probabilities [rows, classes]
   at::Tensor class_weights;  ///< may be undefined
   CheckedTemperature temperature;
   int64_t ignore_index = 0;
-  int64_t ignored_rows = 0;
+  int64_t ignored_rows = 0;  ///< as far as the host knows
   double smoothing = 0;
   std::optional<double> factor;  ///< what the sum is multiplied by, unless it is unreduced
+  at::Tensor divisor;            ///< defined for a mean whose count only the device knows
 };
 
 }  // namespace thaw::detail

@@ -10,7 +10,8 @@ namespace thaw::detail {
 
 /// The matrices are contiguous and alike, of float32 or float64, and may be overwritten. `d_losses`
 /// [rows] asks for the gradient of the student's logits.
-RowLosses row_divergences(const at::Tensor& student, const at::Tensor& teacher, double temperature,
-                          const at::Tensor& d_losses, bool wants_temperature);
+RowLosses row_divergences(const at::Tensor& student, const at::Tensor& teacher,
+                          const CheckedTemperature& temperature, const at::Tensor& d_losses,
+                          bool wants_temperature);
 
 }  // namespace thaw::detail

@@ -10,6 +10,7 @@
 #include "compat/parallel.h"
 #include "kernels/cross_entropy.h"
 #include "softmax/backend.h"
+#include "softmax/class_shares.h"
 
 namespace thaw::detail {
 namespace {
@@ -59,44 +60,22 @@ RowLosses row_losses_cpu(const at::Tensor& logits, const Objective& objective,
   return result;
 }
 
-/// How much of each class's -log p goes into each row's loss: the formula's a.
-at::Tensor class_shares(const at::Tensor& x, const Objective& objective,
-                        const at::Tensor& skipped) {
-  const double kept = 1 - objective.smoothing;
-  at::Tensor shares;
-  if (objective.soft()) {
-    shares = objective.targets.to(x.scalar_type()) * kept;
-  } else {
-    const at::Tensor labels = objective.targets.unsqueeze(1).masked_fill(skipped, 0);
-    shares = at::zeros(x.sizes(), x.options()).scatter_(1, labels, kept);
-  }
-  if (objective.smoothing > 0) {
-    const at::Tensor unmasked = x.isneginf().logical_not().to(x.scalar_type());
-    const at::Tensor count = unmasked.sum(1, /*keepdim=*/true).clamp_min(1);
-    shares = shares + unmasked * (objective.smoothing / count);
-  }
-  if (objective.class_weights.defined()) shares = shares * objective.class_weights;
-  return shares.masked_fill(skipped, 0);
-}
-
 RowLosses row_losses_aten(const at::Tensor& logits, const Objective& objective,
                           const RowGradients& wanted) {
-  at::Tensor skipped = logits.isneginf().all(1, /*keepdim=*/true);
+  at::Tensor skipped = logits.detach().amax(1, /*keepdim=*/true).isneginf();
   if (!objective.soft()) skipped |= (objective.targets == objective.ignore_index).unsqueeze(1);
   const at::Tensor x = logits.to(math_dtype(logits)).masked_fill(skipped, 0);
   const at::Tensor temperature = objective.temperature.tensor();
   const at::Tensor log_p = thaw::log_softmax(x, {.temperature = temperature});
-  const at::Tensor shares = class_shares(x, objective, skipped);
-
-  const at::Tensor unused = log_p.isneginf() & (shares == 0);
-  RowLosses result{.losses = (shares * log_p.neg().masked_fill(unused, 0)).sum(1)};
+  const ClassShares shares(log_p, objective.targets, objective.class_weights, objective.smoothing,
+                           skipped);
+  RowLosses result{.losses = shares.losses()};
   if (!wanted.d_loss.defined()) return result;
 
-  const at::Tensor excess = log_p.exp() * shares.sum(1, /*keepdim=*/true) - shares;
   const at::Tensor d_losses =
       objective.factor ? (wanted.d_loss * *objective.factor).expand(x.size(0)) : wanted.d_loss;
-  result.d_logits = excess * d_losses.unsqueeze(1).masked_fill(skipped, 0) *
-                    inverse_of(temperature, x.scalar_type());
+  result.d_logits = shares.excess() * (d_losses.unsqueeze(1).masked_fill(skipped, 0) *
+                                       inverse_of(temperature, x.scalar_type()));
   if (wanted.temperature) result.d_temperature = temperature_gradient(log_p, result.d_logits);
   return result;
 }

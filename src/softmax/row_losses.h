@@ -11,7 +11,7 @@ namespace thaw::detail {
 struct RowLosses {
   at::Tensor losses;         ///< [rows]
   at::Tensor d_logits;       ///< [rows, classes], if `d_loss` was given
-  at::Tensor d_temperature;  ///< a float64 scalar on the CPU, if it was asked for
+  at::Tensor d_temperature;  ///< a scalar with temperature_options, if it was asked for
 };
 
 struct RowGradients {

@@ -188,7 +188,8 @@ at::Tensor softmax_backward_aten(const at::Tensor& y, const at::Tensor& dy,
 
 /// The gradients of the logits and of the temperature.
 std::vector<at::Tensor> softmax_backward(const at::Tensor& d_output, const BackwardContext& context,
-                                         double temperature, SoftmaxSettings settings) {
+                                         const CheckedTemperature& kept, SoftmaxSettings settings) {
+  const double temperature = kept.value;
   const at::Tensor output = context.saved(0);
   const bool fuses = use_kernels(output) && can_fuse({d_output});
   if (fuses && !context.wants(1)) {
@@ -201,8 +202,7 @@ std::vector<at::Tensor> softmax_backward(const at::Tensor& d_output, const Backw
     return {dx, dtype == at::kDouble ? temperature_gradient_cpu<double>(y, dx, settings.log)
                                      : temperature_gradient_cpu<float>(y, dx, settings.log)};
   }
-  const CheckedTemperature whole{temperature,
-                                 at::GradMode::is_enabled() ? context.saved(1) : at::Tensor()};
+  const auto whole = kept.with_learnt(at::GradMode::is_enabled() ? context.saved(1) : at::Tensor());
   const at::Tensor y = output.to(dtype);
   const at::Tensor dx = softmax_backward_aten(y, d_output.to(dtype), whole.tensor(), settings);
   if (!context.wants(1)) return {dx, {}};
@@ -219,9 +219,9 @@ at::Tensor fused_softmax(const at::Tensor& logits, const CheckedTemperature& tem
   if (!needs_gradient(logits) && !temperature.learnt.defined()) return output;
   set_backward(output, "thaw::SoftmaxBackward", {logits, temperature.learnt},
                {output, temperature.learnt},
-               [value = temperature.value, settings](const at::Tensor& d_output,
-                                                     const BackwardContext& context) {
-                 return softmax_backward(d_output, context, value, settings);
+               [kept = temperature.with_learnt({}), settings](const at::Tensor& d_output,
+                                                              const BackwardContext& context) {
+                 return softmax_backward(d_output, context, kept, settings);
                });
   return output;
 }
@@ -236,7 +236,8 @@ at::Tensor softmax_of_checked(const at::Tensor& logits, const Temperature& given
 at::Tensor apply_softmax(std::string_view caller, const at::Tensor& logits,
                          const SoftmaxOptions& options, bool log) {
   check_floats(caller, "the logits", logits);
-  const CheckedTemperature temperature = checked_temperature(caller, options.temperature);
+  const CheckedTemperature temperature =
+      checked_temperature(caller, options.temperature, logits.device());
   if (options.dim < -logits.dim() || options.dim >= logits.dim()) {
     fail(caller, "dim is ", options.dim, ", but the logits have shape ", logits.sizes(), ".");
   }

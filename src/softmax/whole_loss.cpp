@@ -61,7 +61,7 @@ PerOperand<at::Tensor> whole_gradients(const LinearLayer& layer, const Objective
     };
     gradients.weight = product(layer.x);
     // An ignored row has a gradient of zero, but zero times NaN is NaN.
-    if (objective.ignored_rows > 0 && !is_all_finite(gradients.weight)) {
+    if (objective.ignored_rows > 0 && layer.x.is_cpu() && !is_all_finite(gradients.weight)) {
       gradients.weight =
           product(without_ignored_rows(layer.x, objective.targets, objective.ignore_index));
     }

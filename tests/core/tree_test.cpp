@@ -82,6 +82,6 @@ TEST_CASE("device scopes nest, and a missing device changes nothing") {
 
 TEST_CASE("a device scope selects a GPU", "[cuda]") {
   const auto gpu = thaw::testing::cuda_device();
-  const thaw::DeviceScope scope("gpu");
+  const thaw::DeviceScope scope(gpu.is_cuda() ? "gpu" : "simulated");
   CHECK(thaw::current_device() == gpu);
 }

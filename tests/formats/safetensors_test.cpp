@@ -230,7 +230,7 @@ TEST_CASE("weights on a GPU are written, and read back tied", "[cuda]") {
   const TempDir folder;
   write_safetensors(folder / "w", {{"a", table}, {"b", table}});
   const StateDict read = read_state_dict(folder / "w");
-  CHECK(read.at("a").is_cuda());
+  CHECK(read.at("a").device() == cuda_device());
   CHECK(read.at("a").is_same(read.at("b")));
   CHECK(read.at("b").equal(table));
 }

@@ -168,6 +168,7 @@ TEST_CASE("a frozen RNN has no dropout, and passes gradients down") {
 
 TEST_CASE("backward passes through a frozen RNN on cuDNN", "[cuda]") {
   const auto gpu = thaw::testing::cuda_device();
+  if (!gpu.is_cuda()) SKIP("the simulated device has no cuDNN");
   torch::nn::LSTM lstm(torch::nn::LSTMOptions(3, 4).num_layers(2).dropout(0.5));
   lstm->to(gpu);
   const auto frozen = thaw::freeze(lstm);

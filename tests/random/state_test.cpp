@@ -51,7 +51,7 @@ TEST_CASE("a snapshot covers the GPU", "[cuda]") {
   const auto device = thaw::testing::cuda_device();
   const auto saved = thaw::RngState::capture();
   const auto first = torch::randn({5}, device);
-  CHECK(saved.state_dict().contains("cuda:0"));
+  CHECK(saved.state_dict().contains(device.str()));
   saved.restore();
   CHECK_SAME(torch::randn({5}, device), first);
 }

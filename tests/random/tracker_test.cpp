@@ -226,8 +226,8 @@ TEST_CASE("a stream covers the GPU", "[cuda]") {
     auto scope = rng.fork("a");
     return torch::randn({5}, device);
   }();
-  const auto third = torch::randn({5}, rng.generator("a", torch::kCUDA), device);
+  const auto third = torch::randn({5}, rng.generator("a", device.type()), device);
   CHECK(thaw::RngState::capture() == before);
-  torch::manual_seed(1);
+  at::Generator(at::globalContext().defaultGenerator(device)).set_current_seed(1);
   for (const auto& numbers : {first, second, third}) CHECK_SAME(numbers, torch::randn({5}, device));
 }

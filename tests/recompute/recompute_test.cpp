@@ -317,6 +317,7 @@ TEST_CASE("a block on the GPU is recomputed with the same masks", "[cuda]") {
   const auto device = thaw::testing::cuda_device();
   check_unchanged_by_recomputation([&](Caller call, NoisyStack& model, Tensor x) -> Tensors {
     model->to(device);
+    at::Generator(at::globalContext().defaultGenerator(device)).set_current_seed(0);
     thaw::RngTracker rng;
     rng.add("second", 1);
     const auto block = [&](const Tensor& in) {

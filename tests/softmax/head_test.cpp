@@ -179,11 +179,11 @@ TEST_CASE("the head gives the same loss on a GPU", "[cuda]") {
   const auto labels = torch::tensor({2, 0});
   const auto expected = head->loss(x, labels).detach();
   head->to(cuda_device(), torch::kFloat32);
-  const auto loss = head->loss(x.cuda(), labels.cuda());
+  const auto loss = head->loss(x.to(cuda_device()), labels.to(cuda_device()));
   loss.backward();
   CHECK_CLOSE(loss, expected, 1e-5);
   CHECK(head->temperature() == 1.003);
-  CHECK(head->named_parameters()["temperature"].grad().is_cuda());
+  CHECK(head->named_parameters()["temperature"].grad().device() == cuda_device());
 }
 
 TEST_CASE("a head with an adapter does not fold its temperature") {

@@ -40,6 +40,7 @@ fs::path hub_model(const std::string& id, const std::string& needed) {
 }
 
 torch::Device cuda_device() {
+  if (c10::is_privateuse1_backend_registered()) return {torch::kPrivateUse1, 0};  // Simulated.
   if (!torch::cuda::is_available()) SKIP("there is no CUDA device");
   return {torch::kCUDA, 0};
 }

@@ -1,5 +1,6 @@
 #include <thaw/hooks/hooks.h>
 #include <thaw/inspect/nan_guard.h>
+#include <thaw/ops/linear.h>
 #include <thaw/probe/probe.h>
 #include <thaw/text/classifier.h>
 #include <thaw/text/encoder.h>
@@ -105,6 +106,7 @@ TEST_CASE("a hook on the attention probabilities can silence a head") {
 }
 
 TEST_CASE("a layer's call may be run row by row, and again later") {
+  const thaw::ops::ExactRowsScope same_bits_in_any_batch;
   auto encoder = load_encoder(tiny_model("tiny-bert"));
   EncoderInput input = padded_input();
   input.output_hidden_states = true;

@@ -162,7 +162,7 @@ TEST_CASE("batches go straight to a GPU", "[tokenizer][cuda]") {
   const torch::Device device = cuda_device();
   const Tokenizer tokenizer = tiny_tokenizer("tiny-bert");
   const TokenBatch batch = tokenizer.encode_batch({"a cat", "dogs run"}, {}, {.device = device});
-  CHECK(batch.attention_mask.is_cuda());
+  CHECK(batch.attention_mask.device() == device);
   CHECK_SAME(batch.input_ids.cpu(), tokenizer.encode_batch({"a cat", "dogs run"}).input_ids);
 }
 

@@ -271,7 +271,7 @@ TEST_CASE("weights on the CPU load into a model on a GPU", "[cuda]") {
   model.to(cuda_device(), torch::kHalf);
   const StateDict weights = snapshot(classifier());
   load_state_dict(model, weights);
-  CHECK(get_parameter(model, "head.weight").is_cuda());
+  CHECK(get_parameter(model, "head.weight").device() == cuda_device());
   CHECK(
       get_parameter(model, "head.weight").cpu().equal(weights.at("head.weight").to(torch::kHalf)));
 }

@@ -26,7 +26,7 @@ Tokens pad(std::span<const Row* const> rows, int64_t pad_id) {
     std::fill_n(values[1][i].data(), row->size(), 1);
     std::ranges::copy(row->types, values[2][i++].data());
   }
-  all = all.to(thaw::current_device());
+  all = thaw::to_device(all);
   return {all[0], all[1], all[2]};
 }
 

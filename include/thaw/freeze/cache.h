@@ -7,9 +7,9 @@
 // What is kept is found again by the values of its input, and a stage is cached only after a check
 // that it treats each example alone and draws no random number. Any other runs as usual.
 //
-// It holds nothing that a checkpoint needs: a row has the same bits whether it was kept or
-// computed. The cache does not own the model, which must be alive during its calls. Use it from one
-// thread.
+// It holds nothing that a checkpoint needs: on the CPU a row has the same bits whether it was kept
+// or computed. The cache does not own the model, which must be alive during its calls. Use it from
+// one thread.
 #pragma once
 
 #include <concepts>
@@ -63,7 +63,8 @@ struct FrozenCacheOptions {
   /// Where outputs are kept. By default, where they were computed.
   std::optional<at::Device> device;
   /// Computes the new examples of a batch together rather than one by one. That is faster, but in
-  /// most models a row's last bits then depend on its neighbours, and a resumed run drifts.
+  /// most models a row's last bits then depend on its neighbours, and a resumed run drifts. Off the
+  /// CPU they are always computed together.
   bool batch_misses = false;
   /// Declares that nothing depends on what the stages leave at the padding, where `run` cannot find
   /// that out. Rows then come back in batches of any length, with zeros there.

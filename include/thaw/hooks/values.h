@@ -21,7 +21,7 @@ struct OtherValues {
   void add(T& value) {
     using Plain = std::remove_const_t<T>;
     if constexpr (std::is_same_v<T, at::Tensor> || std::is_same_v<T, std::optional<at::Tensor>> ||
-                  std::is_empty_v<T> || requires { T::follows_from_tensors; }) {
+                  std::is_empty_v<T>) {
       return;
     } else if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
       has_numbers = true;

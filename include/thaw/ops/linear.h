@@ -1,8 +1,9 @@
 // A linear layer's product, by the fastest route that libtorch has on this processor.
 //
-// Every operation in thaw::ops is differentiable twice, deterministic and thread-safe. Each has a
-// form in thaw::ops::plain, written in ATen's operations, which defines what it computes and which
-// it falls back on: off the CPU, for a tracer, and for forward-mode gradients.
+// Every operation in thaw::ops is thread-safe, and on the CPU deterministic and differentiable
+// twice. Each has a form in thaw::ops::plain, written in ATen's operations, which defines what it
+// computes and which it falls back on: for a tracer, for forward-mode gradients, and on other
+// devices unless libtorch has a fused kernel for it there.
 #pragma once
 
 #include <ATen/core/Tensor.h>

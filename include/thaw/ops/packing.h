@@ -19,8 +19,8 @@ namespace thaw::ops {
 class THAW_API Packing {
  public:
   /// `mask` is [batch, length], and not zero at the real tokens, wherever they are. `device` is
-  /// that of the tensors to pack, by default the mask's. A mask that is not on the CPU is fetched,
-  /// once.
+  /// that of the tensors to pack, by default the mask's. A mask that is neither on the CPU nor from
+  /// thaw::to_device is fetched, once.
   explicit Packing(const at::Tensor& mask, std::optional<at::Device> device = std::nullopt);
 
   /// Rows that are padded on the right to `length`, by default that of the longest.

@@ -76,7 +76,8 @@ class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>,
   /// plain linear layer with these weights gives them too.
   void fold_temperature();
 
-  /// T moves with the weights but stays float64: in bfloat16, 1.003 would become 1.
+  /// T stays float64: in bfloat16, 1.003 would become 1. It also stays on the CPU, unless it is
+  /// learnt and the device has float64.
   void to(at::Device device, at::ScalarType dtype, bool non_blocking = false) override;
   void to(at::ScalarType dtype, bool non_blocking = false) override;
   void to(at::Device device, bool non_blocking = false) override;
@@ -104,6 +105,8 @@ class THAW_API SoftmaxHeadImpl : public torch::nn::Cloneable<SoftmaxHeadImpl>,
   /// T, within its range.
   const at::Tensor& valid_temperature() const;
   void widen_range(double temperature) const;
+  /// Where T belongs if the weights are on `device`.
+  at::Device home_of_temperature(at::Device device) const;
 
   mutable std::pair<double, double> range_;
   int64_t in_features_;

@@ -22,7 +22,7 @@ size_t StageGraph::add(StageCall call) {
   const Batch& rows = rows_of(call);
   std::vector<Digest> digests(rows.size(), Digest().add(plan.setting).add(plan.reads_digest));
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const auto& [values, source] = call.inputs[i];
+    const auto& [values, source, on_host] = call.inputs[i];
     const TensorLayout& layout = plan.layout.inputs[i];
     std::map<int64_t, uint64_t> shared_by_length;
     for (int64_t row = 0; row < rows.size() && layout.is_defined; ++row) {
@@ -34,7 +34,7 @@ size_t StageGraph::add(StageCall call) {
       const int64_t length = layout.length_dims.empty() ? 0 : rows.lengths[row];
       const auto [known, is_new] = shared_by_length.try_emplace(length);
       if (is_new || layout.batch_dim) {
-        known->second = Digest().add_values(layout.row(values, row, length)).value();
+        known->second = Digest().add_values(layout.row(on_host, row, length)).value();
       }
       digest.add(known->second);
     }
@@ -105,8 +105,10 @@ bool StageGraph::compute_missing(Node& node, Rows rows) {
   const at::NoGradGuard no_grad;
   const AutocastStateScope autocast(node.call.autocast);
   const std::vector<Tensors> together = compute(node, rows);
-  const bool takes_each_alone =
-      rows.size() > 1 && !node.mixes && !state_->store.options().batch_misses;
+  const auto is_on_cpu = [](const at::Tensor& piece) { return !piece.defined() || piece.is_cpu(); };
+  const bool takes_each_alone = rows.size() > 1 && !node.mixes &&
+                                !state_->store.options().batch_misses &&
+                                std::ranges::all_of(together.front(), is_on_cpu);
   for (size_t place = 0; place < rows.size(); ++place) {
     Tensors pieces = together[place];
     if (takes_each_alone) {
@@ -131,9 +133,11 @@ std::vector<Tensors> StageGraph::compute(const Node& node, Rows rows) {
   const int64_t length = batch.longest(rows);
   Tensors inputs;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const auto& [values, source] = call.inputs[i];
+    const auto& [values, source, on_host] = call.inputs[i];
     if (!source) {
-      inputs.push_back(layout.inputs[i].take(values, batch, rows));
+      // From the host, a mask is known there for the stage to pack by.
+      const bool is_integral = values.defined() && c10::isIntegralType(values.scalar_type(), true);
+      inputs.push_back(layout.inputs[i].take(is_integral ? on_host : values, batch, rows));
       continue;
     }
     Tensors pieces;

@@ -21,10 +21,12 @@ struct OutputRef {
 };
 
 struct StageCall {
-  /// One of the two is set, unless the input is undefined.
+  /// It has `values` or a `source`, unless it is undefined.
   struct Input {
     at::Tensor values;
     std::optional<OutputRef> source;
+    /// The values again, to make keys of.
+    at::Tensor on_host;
   };
 
   StageFunction run;

@@ -9,6 +9,7 @@
 #include "compat/op_watcher.h"
 #include "core/adapter.h"
 #include "core/digest.h"
+#include "core/trainable.h"
 #include "random/recording.h"
 
 namespace thaw::detail {
@@ -56,7 +57,8 @@ TensorUses watch_tensors(const Tensors& inputs, const std::function<void()>& cod
 uint64_t stamp_of(const Tensors& tensors) {
   Digest digest;
   for (const auto& tensor : tensors) {
-    digest.add(version_of(tensor)).add(tensor.requires_grad()).add_sample(tensor);
+    digest.add(version_of(tensor)).add(tensor.requires_grad()).add(count_thaws(tensor));
+    if (tensor.is_cpu()) digest.add_sample(tensor);
     if (tensor.has_storage()) digest.add(memory_identity_of(tensor));
     if (const auto* adapter = AdaptedWeight::of(tensor)) digest.add(adapter->is_enabled());
   }
@@ -82,7 +84,12 @@ ObservedRun::ObservedRun(const StageFunction& stage, const Tensors& inputs,
   copies = copies_of(inputs);
   std::vector<int64_t> versions(inputs.size());
   std::ranges::transform(inputs, versions.begin(), version_of);
-  const uint64_t stamp = stamp_of(weights);
+  const auto stamp_with_values = [&] {
+    Digest digest;
+    for (const auto& weight : weights) digest.add_sample(weight);
+    return digest.add(stamp_of(weights)).value();
+  };
+  const uint64_t stamp = stamp_with_values();
   TensorUses uses;
   const RngRecording random = RngRecording::record([&] {
     const at::AutoGradMode to_see_what_trains(!c10::InferenceMode::is_enabled());
@@ -111,7 +118,7 @@ ObservedRun::ObservedRun(const StageFunction& stage, const Tensors& inputs,
   };
   if (random.has_drawn()) {
     objection = "it draws random numbers. For dropout, it must be in eval mode";
-  } else if (stamp != stamp_of(weights)) {
+  } else if (stamp != stamp_with_values()) {
     objection = "it changes its own buffers. For a BatchNorm, it must be in eval mode";
   } else if (reads_what_trains || std::ranges::any_of(outputs, trains)) {
     objection = "its output depends on a tensor that trains";

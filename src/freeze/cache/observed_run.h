@@ -10,7 +10,8 @@
 
 namespace thaw::detail {
 
-/// Changes when any of them is written to, replaced, frozen or thawed.
+/// Changes when any of them is written to, replaced, frozen or thawed. Off the CPU it misses a
+/// write that libtorch does not count, which StagePlan leaves to the device to find.
 uint64_t stamp_of(const Tensors& tensors);
 
 struct ObservedRun {

@@ -137,7 +137,10 @@ size_t CachePass::add_call(const Request& request, std::shared_ptr<const StagePl
       const at::Tensor padding = layout.inputs[i].padding(call.trims ? batch : batch.untrimmed());
       padding_check_.note_use(inputs[i], padding.logical_not());
     }
-    call.inputs.push_back({inputs[i].defined() ? inputs[i].detach().clone() : at::Tensor()});
+    StageCall::Input& input = call.inputs.emplace_back();
+    if (!inputs[i].defined()) continue;
+    input.values = inputs[i].detach().clone();
+    input.on_host = inputs[i].is_cpu() ? input.values : host_copies_.of(inputs[i]);
   }
 
   const bool needs_true_padding =
@@ -145,7 +148,7 @@ size_t CachePass::add_call(const Request& request, std::shared_ptr<const StagePl
   if (needs_true_padding && plain_outputs.empty()) {
     const at::NoGradGuard no_grad;
     Tensors whole;
-    for (const auto& [values, source] : call.inputs) {
+    for (const auto& [values, source, _] : call.inputs) {
       whole.push_back(source ? peek(*source) : values.defined() ? values.clone() : values);
     }
     without_hooks([&] { plain_outputs = call.run(whole); });

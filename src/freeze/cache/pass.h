@@ -11,6 +11,7 @@
 
 #include <thaw/hooks/invocation.h>
 
+#include "compat/host.h"
 #include "compat/tensor.h"
 #include "freeze/cache/graph.h"
 
@@ -70,6 +71,7 @@ class CachePass : public std::enable_shared_from_this<CachePass> {
   PassOptions options_;
   StageGraph graph_;
   PaddingCheck padding_check_;
+  HostCopies host_copies_;
   std::vector<size_t> calls_of_stage_;
   std::unordered_map<const void*, Deferred> deferred_;
   /// For the calls that leave out values at the padding on the strength of a check.

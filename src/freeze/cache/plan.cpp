@@ -1,11 +1,15 @@
 #include "freeze/cache/plan.h"
 
 #include <algorithm>
+#include <map>
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/stack.h>
 
 #include "compat/autocast.h"
+#include "compat/host.h"
 #include "compat/interceptor.h"
+#include "compat/step_operators.h"
 #include "core/digest.h"
 #include "freeze/cache/observed_run.h"
 #include "hooks/replay.h"
@@ -32,6 +36,19 @@ uint64_t stamp_of_reads(const Tensors& weights, const std::vector<WeakTensor>& c
     digest.add(capture.use_count()).add(stamp_of({capture}));
   }
   return digest.value();
+}
+
+/// One tensor for each device and dtype.
+Tensors norms_off_cpu(Tensors tensors, const std::vector<WeakTensor>& captures) {
+  for (const auto& weak : captures) tensors.push_back(weak.lock());
+  std::map<std::pair<at::DeviceIndex, at::ScalarType>, Tensors> groups;
+  for (const auto& tensor : tensors) {
+    if (!tensor.defined() || tensor.is_cpu() || !tensor.is_floating_point()) continue;
+    groups[{tensor.device().index(), tensor.scalar_type()}].push_back(tensor.detach());
+  }
+  Tensors norms;
+  for (const auto& [_, group] : groups) norms.push_back(at::stack(norms_of(group, 2)));
+  return norms;
 }
 
 /// Fills in `plan`, or says why not. Both stay empty if this batch cannot show it.
@@ -63,7 +80,15 @@ std::string find_plan(const StageRequest& request, const ObservedRun& observed, 
 }  // namespace
 
 bool StagePlan::holds(const Tensors& weights) const {
-  return stamp != 0 && stamp == stamp_of_reads(weights, captures);
+  if (stamp == 0 || stamp != stamp_of_reads(weights, captures)) return false;
+  if (norms.empty()) return true;
+  const Tensors now = norms_off_cpu(weights, captures);
+  for (size_t i = 0; i < norms.size(); ++i) {
+    check_on_device(norms[i].isclose(now.at(i), 0, 0, /*equal_nan=*/true),
+                    "FrozenCache: a frozen weight was written to through data() or a raw pointer. "
+                    "Call clear() after that.");
+  }
+  return true;
 }
 
 Examination examine_stage(const StageRequest& request, const Tensors& weights, const Batch& batch) {
@@ -79,6 +104,7 @@ Examination examine_stage(const StageRequest& request, const Tensors& weights, c
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     if (observed.is_written[i]) request.inputs[i].detach().copy_(observed.copies[i]);
   }
+  found.plan->norms = norms_off_cpu(weights, found.plan->captures);
   found.plan->stamp = stamp_of_reads(weights, found.plan->captures);
   return found;
 }

@@ -35,6 +35,8 @@ struct StagePlan {
   /// The tensors that it reads, and that are neither its arguments nor its weights.
   std::vector<WeakTensor> captures;
   uint64_t stamp = 0;
+  /// Of the weights and captures that are off the CPU, for their device to compare.
+  Tensors norms;
   /// Of the captures' values, and of which weights it reads.
   uint64_t reads_digest = 0;
 };

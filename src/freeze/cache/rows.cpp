@@ -5,13 +5,14 @@
 
 #include <ATen/ATen.h>
 
+#include "compat/host.h"
 #include "core/messages.h"
 
 namespace thaw {
 namespace {
 
 std::vector<int64_t> to_integers(const at::Tensor& tensor) {
-  const at::Tensor values = tensor.to(at::kCPU, at::kLong).contiguous();
+  const at::Tensor values = detail::fetch_to_host(tensor).to(at::kLong).contiguous();
   const auto* first = values.data_ptr<int64_t>();
   return {first, first + values.numel()};
 }
@@ -30,7 +31,7 @@ namespace detail {
 
 Batch::Batch(std::string_view caller, const Examples& examples)
     : ids(examples.ids), lengths(ids.size()) {
-  const at::Tensor& mask = examples.mask;
+  const at::Tensor mask = fetch_to_host(examples.mask);
   if (!mask.defined()) return;
   if (mask.dim() != 2 || mask.size(0) != size() || mask.size(1) == 0) {
     fail(caller, "the mask has shape ", mask.sizes(), ", but must be [", size(), ", length].");
@@ -99,6 +100,11 @@ at::Tensor TensorLayout::row(const at::Tensor& tensor, int64_t index, int64_t le
 
 at::Tensor TensorLayout::take(const at::Tensor& tensor, const Batch& batch, Rows rows) const {
   if (!is_defined) return {};
+  if (tensor.is_cpu() && !options.device().is_cpu()) {
+    TensorLayout on_host = *this;
+    on_host.options = options.device(at::kCPU);
+    return to_device(on_host.take(tensor, batch, rows), options.device());
+  }
   const int64_t length = batch.longest(rows);
   std::vector<at::Tensor> pieces;
   for (const int64_t index : batch_dim ? rows : rows.first(1)) {
@@ -119,7 +125,8 @@ at::Tensor TensorLayout::join(std::span<const at::Tensor> pieces, int64_t length
   }
   for (int64_t index = 0; index < std::ssize(pieces); ++index) {
     const at::Tensor& piece = pieces[index];
-    row(joined, index, length_dims.empty() ? 0 : piece.size(length_dims.front())).copy_(piece);
+    row(joined, index, length_dims.empty() ? 0 : piece.size(length_dims.front()))
+        .copy_(to_device(piece, joined.device()));
   }
   return joined;
 }

@@ -44,7 +44,7 @@ struct TensorLayout {
 
   /// A view of one row, or of a shared tensor, cut to `length`.
   at::Tensor row(const at::Tensor& tensor, int64_t index, int64_t length) const;
-  /// A fresh copy of these rows, cut to the longest among them.
+  /// A fresh copy of these rows, cut to the longest among them. `tensor` may be on the host.
   at::Tensor take(const at::Tensor& tensor, const Batch& batch, Rows rows) const;
   /// Lays `pieces` over a copy of `background`, or over zeros if that is undefined.
   at::Tensor join(std::span<const at::Tensor> pieces, int64_t length,

@@ -31,16 +31,15 @@ at::Tensor SequenceClassifierImpl::logits(const EncoderInput& input) {
 
 at::Tensor SequenceClassifierImpl::loss(const EncoderInput& input, const at::Tensor& targets) {
   using detail::HeadLoss;
-  const at::Tensor labels = targets.defined() ? targets.to(head->weight.device()) : targets;
   const detail::Interest interest = HeadLoss::interest_in(*this);
-  if (interest == detail::Interest::none) return head->loss(features(input), labels);
+  if (interest == detail::Interest::none) return head->loss(features(input), targets);
   const auto seen = std::make_shared<at::Tensor>();
   const at::Tensor probabilities = HeadLoss::run_hooked(
       *this, input, [this, weak = std::weak_ptr(seen)](const EncoderInput& given) {
         return HeadLoss::probabilities(*head, features(given), weak);
       });
   return HeadLoss::after_hooks(*head, std::max(interest, HeadLoss::interest_in(*head)), *seen,
-                               probabilities, labels, {});
+                               probabilities, targets, {});
 }
 
 at::Tensor SequenceClassifierImpl::features(const EncoderInput& input) {

@@ -6,6 +6,7 @@
 #include <thaw/core/tree.h>
 #include <thaw/text/encoder.h>
 
+#include "compat/host.h"
 #include "core/adapter.h"
 #include "core/messages.h"
 #include "text/encoder/architectures.h"
@@ -24,7 +25,7 @@ at::Tensor as_ids(std::string_view name, const at::Tensor& ids, at::Device devic
   if (!c10::isIntegralType(ids.scalar_type(), /*includeBool=*/false)) {
     refuse_input(name, " must be integers, not ", ids.scalar_type());
   }
-  return ids.to(device, at::kLong);
+  return detail::to_device_as(ids, device, at::kLong);
 }
 
 at::Tensor checked_words(const EncoderInput& input, const at::Tensor& table) {
@@ -40,7 +41,7 @@ at::Tensor checked_words(const EncoderInput& input, const at::Tensor& table) {
     refuse_input("inputs_embeds must be floating point and [batch, length, ", table.size(1),
                  "], not ", vectors.scalar_type(), " ", vectors.sizes());
   }
-  return vectors.to(table.device(), table.scalar_type());
+  return detail::to_device_as(vectors, table.device(), table.scalar_type());
 }
 
 /// On the CPU.
@@ -49,7 +50,7 @@ at::Tensor checked_mask(at::Tensor mask, at::IntArrayRef shape) {
   if (mask.sizes() != shape) {
     refuse_input("attention_mask must be ", shape, " like the input, not ", mask.sizes());
   }
-  mask = mask.cpu();
+  mask = detail::fetch_to_host(mask);
   // An additive mask, 0 at the real tokens, would be read the wrong way round.
   if (mask.scalar_type() != at::kBool && ((mask != 0) & (mask != 1)).any().item<bool>()) {
     refuse_input("attention_mask must hold 1 at the real tokens and 0 at the padding");
@@ -64,22 +65,25 @@ at::Tensor ids_like_mask(std::string_view name, const at::Tensor& ids, const at:
   return as_ids(name, ids, mask.device()).expand_as(mask);
 }
 
+/// Counted on the host, unless they depend on ids that only the device knows.
 at::Tensor default_positions(const EncoderConfig& config, const at::Tensor& words,
-                             const at::Tensor& mask) {
-  const int64_t length = mask.size(1);
-  at::Tensor counts = at::arange(length, mask.options().dtype(at::kLong)).expand_as(mask);
+                             const at::Tensor& host_mask) {
+  const int64_t length = host_mask.size(1);
+  at::Tensor counts = at::arange(length, at::kLong).expand_as(host_mask);
   if (detail::architecture_of(config).positions ==
       detail::Architecture::Positions::after_padding_id) {
-    const at::Tensor real =
-        words.is_floating_point() ? at::ones_like(mask) : words != config.pad_token_id;
+    const at::Tensor known = detail::known_on_host(words);
+    const at::Tensor real = words.is_floating_point()
+                                ? at::ones_like(host_mask)
+                                : (known.defined() ? known : words) != config.pad_token_id;
     counts = real.cumsum(1) * real + config.pad_token_id;
   }
   if (length > config.max_length() &&
-      ((counts >= config.max_position_embeddings) & mask).any().item<bool>()) {
+      ((counts.cpu() >= config.max_position_embeddings) & host_mask).any().item<bool>()) {
     refuse_input("the input is ", length, " tokens long, but the model takes at most ",
                  config.max_length(), ". Truncate it when tokenizing.");
   }
-  return counts;
+  return to_device(counts, words.device());
 }
 
 std::shared_ptr<detail::EncoderParts> checked_parts(const EncoderConfig& config) {
@@ -109,19 +113,16 @@ EncoderImpl::EncoderImpl(std::shared_ptr<detail::EncoderParts> parts, bool train
 EncoderOutput EncoderImpl::forward(const EncoderInput& input) {
   const at::Tensor words = checked_words(input, parts_->embeddings->word_table->weight);
   const at::Tensor host_mask = checked_mask(input.attention_mask, words.sizes().slice(0, 2));
-  const at::Tensor mask = host_mask.to(words.device());
+  const at::Tensor mask = to_device(host_mask, words.device());
   const at::Tensor types = input.token_type_ids.defined()
                                ? ids_like_mask("token_type_ids", input.token_type_ids, mask)
-                               : at::zeros_like(mask, at::kLong);
+                               : to_device(at::zeros_like(host_mask, at::kLong), mask.device());
   const at::Tensor positions = input.position_ids.defined()
                                    ? ids_like_mask("position_ids", input.position_ids, mask)
-                                   : default_positions(parts_->config, words, mask);
+                                   : default_positions(parts_->config, words, host_mask);
   const auto output = std::make_shared<EncoderOutput>();
-  const detail::Pass pass{mask,
-                          input.output_hidden_states,
-                          input.output_attentions,
-                          input.output_hidden_states || input.output_attentions ? output : nullptr,
-                          {host_mask, mask}};
+  const detail::Pass pass{mask, input.output_hidden_states, input.output_attentions,
+                          input.output_hidden_states || input.output_attentions ? output : nullptr};
 
   const at::Tensor embedded =
       parts_->embeddings->forward(words, types, positions, pass.mask_only());

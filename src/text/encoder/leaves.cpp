@@ -9,6 +9,7 @@
 #include <thaw/ops/elementwise.h>
 #include <thaw/ops/linear.h>
 
+#include "compat/host.h"
 #include "core/messages.h"
 
 namespace thaw::detail::encoder {
@@ -46,10 +47,13 @@ EmbeddingImpl::EmbeddingImpl(std::string ids_name, int64_t rows, int64_t width,
       ids_name_(std::move(ids_name)) {}
 
 at::Tensor EmbeddingImpl::packed(const PassPacking& /*packing*/, const at::Tensor& ids) {
-  const at::Tensor outside = (ids < 0) | (ids >= weight.size(0));
-  if (outside.any().item<bool>()) {
-    fail("text::Encoder", ids_name_, " holds ", ids.masked_select(outside)[0].item<int64_t>(),
-         ", but the model takes 0 to ", weight.size(0) - 1);
+  // A device's own look-up asserts the same of ids that only it knows.
+  if (const at::Tensor known = known_on_host(ids); known.defined()) {
+    const at::Tensor outside = (known < 0) | (known >= weight.size(0));
+    if (outside.any().item<bool>()) {
+      fail("text::Encoder", ids_name_, " holds ", known.masked_select(outside)[0].item<int64_t>(),
+           ", but the model takes 0 to ", weight.size(0) - 1);
+    }
   }
   const bool plain = !options.sparse() && !options.max_norm() && !options.scale_grad_by_freq();
   if (plain && is_training() && takes_look_up(weight)) {

@@ -7,6 +7,7 @@
 #include <thaw/core/tree.h>
 #include <thaw/softmax/cross_entropy.h>
 
+#include "compat/host.h"
 #include "core/messages.h"
 
 namespace thaw::detail {
@@ -23,9 +24,12 @@ at::Tensor tagging_loss(const at::Tensor& logits, const at::Tensor& tags, const 
          " like the input, not ", tags.scalar_type(), " ", tags.sizes());
   }
   const CrossEntropyOptions options;
-  at::Tensor counted = tags.to(logits.device(), at::kLong);
-  if (mask.defined())
-    counted = counted.masked_fill(mask.to(logits.device()) == 0, options.ignore_index);
+  const at::Tensor known = known_on_host(tags);
+  at::Tensor counted = (known.defined() ? known : tags).to(at::kLong);
+  if (mask.defined()) {
+    const at::Tensor is_padding = (known.defined() ? fetch_to_host(mask) : mask) == 0;
+    counted = counted.masked_fill(to_device(is_padding, counted.device()), options.ignore_index);
+  }
   return thaw::cross_entropy(logits, counted, options);
 }
 
@@ -37,7 +41,8 @@ at::Tensor scoring_loss(Task task, const at::Tensor& logits, const at::Tensor& t
          targets.sizes());
   }
   const at::Tensor scores = logits.to(c10::promoteTypes(logits.scalar_type(), at::kFloat));
-  const at::Tensor wanted = targets.to(scores.options()).reshape_as(scores);
+  const at::Tensor wanted =
+      to_device_as(targets, scores.device(), scores.scalar_type()).reshape_as(scores);
   return task == Task::regress ? at::mse_loss(scores, wanted)
                                : at::binary_cross_entropy_with_logits(scores, wanted);
 }
@@ -60,10 +65,9 @@ at::Tensor LinearHeadModelImpl::forward(const text::EncoderInput& input) {
   const bool tags = task() == Task::tokens;
   const at::Tensor& features = tags ? output.last_hidden_state : output.pooler_output;
   const at::Tensor real = tags && input.attention_mask.defined()
-                              ? input.attention_mask.to(at::kCPU, at::kBool)
+                              ? fetch_to_host(input.attention_mask).to(at::kBool)
                               : at::ones(features.sizes().slice(0, tags ? 2 : 1), at::kBool);
-  const at::Tensor on_device = real.to(features.device());
-  const PassPacking packing({.mask = on_device, .host = {real, on_device}});
+  const PassPacking packing({.mask = to_device(real, features.device())});
   const at::Tensor kept = run_packed(dropout_, packing, packing.pack(features));
   return packing.unpack(run_packed(head_, packing, kept));
 }

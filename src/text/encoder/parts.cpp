@@ -7,6 +7,8 @@
 #include <thaw/core/tree.h>
 #include <thaw/ops/elementwise.h>
 
+#include "compat/host.h"
+
 namespace thaw::detail::encoder {
 
 EmbeddingsImpl::EmbeddingsImpl(const text::EncoderConfig& config)
@@ -61,10 +63,9 @@ PoolerImpl::PoolerImpl(const text::EncoderConfig& config)
       activation(architecture_of(config).pooler_activation) {}
 
 at::Tensor PoolerImpl::forward(const at::Tensor& x, const Pass& pass) {
-  const at::Tensor mask = pass.host.values_of(pass.mask).cpu();
+  const at::Tensor mask = fetch_to_host(pass.mask);
   const ops::Packing firsts(mask.logical_and(mask.cumsum(1) == 1), x.device());
-  const at::Tensor has_token = mask.any(1), on_device = has_token.to(x.device());
-  const PassPacking rows({.mask = on_device, .host = {has_token, on_device}});
+  const PassPacking rows({.mask = to_device(mask.any(1), x.device())});
   const at::Tensor first = ops::dropout(firsts.pack(x), is_training() ? input_dropout : 0);
   const at::Tensor y = run_packed(dense, rows, first);
   return rows.unpack(activation == Architecture::Activation::tanh ? y.tanh() : y.relu());

@@ -12,7 +12,7 @@ ops::Packing packing_of(const Pass& pass) {
          "the values of the mask. Save it with save_encoder, and export that with transformers.");
   }
   if (!pass.mask.defined() || pass.mask.dim() == 0) fail("text::Encoder", "a hook left no mask");
-  return ops::Packing(pass.host.values_of(pass.mask), pass.mask.device());
+  return ops::Packing(pass.mask);
 }
 
 }  // namespace

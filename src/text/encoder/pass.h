@@ -3,51 +3,27 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include <ATen/core/Tensor.h>
 
 #include <thaw/ops/packing.h>
 #include <thaw/text/encoder.h>
 
-#include "compat/tensor.h"
-
 namespace thaw::detail {
-
-/// The values of a mask on the host, so that no module waits for a device to pack by it.
-class HostMask {
- public:
-  /// Around-hooks need not compare it.
-  static constexpr bool follows_from_tensors = true;
-
-  HostMask() = default;
-  HostMask(at::Tensor values, const at::Tensor& mask)
-      : values_(std::move(values)), mask_(mask), version_(version_of(mask)) {}
-
-  /// `mask` itself if a hook has changed it or put it in the place of ours.
-  at::Tensor values_of(const at::Tensor& mask) const {
-    return mask_ && mask_->is(mask) && version_of(mask) == version_ ? values_ : mask;
-  }
-
- private:
-  at::Tensor values_;
-  std::optional<WeakTensor> mask_;
-  int64_t version_ = 0;
-};
 
 /// The last argument of every module in the encoder. To hooks it is one tensor, the mask.
 struct Pass {
-  /// True at the real tokens. It has the leading dimensions of the module's other arguments.
+  /// True at the real tokens. It has the leading dimensions of the module's other arguments, and
+  /// comes from to_device, so that no module waits for a device to pack by it.
   at::Tensor mask;
   bool output_hidden_states = false;
   bool output_attentions = false;
   /// Where those go, if the module has any to give. A call that is repeated after its forward has
   /// ended finds it gone.
   std::weak_ptr<text::EncoderOutput> output;
-  HostMask host;
 
   /// For modules that give no output but their result.
-  Pass mask_only() const { return {.mask = mask, .host = host}; }
+  Pass mask_only() const { return {.mask = mask}; }
 };
 
 }  // namespace thaw::detail
@@ -55,8 +31,7 @@ struct Pass {
 template <>
 struct thaw::HookFields<thaw::detail::Pass> {
   static auto of(detail::Pass& pass) {
-    return std::tie(pass.mask, pass.output_hidden_states, pass.output_attentions, pass.output,
-                    pass.host);
+    return std::tie(pass.mask, pass.output_hidden_states, pass.output_attentions, pass.output);
   }
 };
 

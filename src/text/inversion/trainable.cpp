@@ -73,9 +73,9 @@ class TrainableTokens::Route : public torch::nn::Module {
     redirect_.emplace(table_, parameters());
     connect();
 
-    // Spares each backward a gradient of the table's size.
+    // Spares each backward a gradient of the table's size. A GPU would wait for a sparse one.
     for (const ModuleRef& owner : table.owners()) {
-      if (owner.eager() == nullptr) continue;
+      if (owner.eager() == nullptr || !table_.is_cpu()) continue;
       const auto embedding = std::dynamic_pointer_cast<torch::nn::EmbeddingImpl>(
           owner.eager()->weak_from_this().lock());
       if (embedding && !embedding->options.sparse() && !embedding->options.scale_grad_by_freq()) {

@@ -74,7 +74,7 @@ TokenBatch Tokenizer::pad(const std::vector<Encoding>& rows, const PadOptions& p
       if (values != nullptr) std::ranges::copy(row.*values, begin);
       line += length;
     }
-    return tensor.to(padding.device.value_or(current_device()));
+    return to_device(tensor, padding.device.value_or(current_device()));
   };
   return {.input_ids = stack(&Encoding::ids, 0, pad_id()),
           .attention_mask = stack(nullptr, 1, 0),
