@@ -4,7 +4,11 @@
 #include <string>
 #include <vector>
 
+#include <ATen/DeviceAccelerator.h>
+
 #include <thaw/adapt/lora.h>
+#include <thaw/core/autocast.h>
+#include <thaw/core/device.h>
 #include <thaw/exported/model.h>
 #include <thaw/formats/read.h>
 #include <thaw/text/classifier.h>
@@ -19,7 +23,10 @@ using thaw::bench::Json;
 
 class Training {
  public:
-  explicit Training(const Json& settings) {
+  explicit Training(const Json& settings)
+      : device_(thaw::parse_device(settings.value("device", "cpu"))),
+        dtype_(settings.value("dtype", "") == "bfloat16" ? at::kBFloat16 : at::kFloat) {
+    const thaw::DeviceScope scope(device_);
     const std::string folder = settings.at("folder");
     if (settings.at("kind") == "own encoder") {
       thaw::text::SequenceClassifier model(
@@ -41,8 +48,14 @@ class Training {
 
   void step(const thaw::StateDict& batch) {
     optimizer_->zero_grad();
-    loss_(batch).backward();
+    at::Tensor loss;
+    {
+      const thaw::AutocastScope autocast(device_.type(), dtype_);
+      loss = loss_(batch);
+    }
+    loss.backward();
     optimizer_->step();
+    if (!device_.is_cpu()) at::accelerator::synchronizeDevice(loss.device().index());
   }
 
  private:
@@ -56,6 +69,8 @@ class Training {
                        thaw::AdamWOptions{.lr = settings.at("lr")});
   }
 
+  at::Device device_;
+  at::ScalarType dtype_;
   std::optional<thaw::Lora> lora_;
   std::function<at::Tensor(const thaw::StateDict&)> loss_;
   std::optional<thaw::AdamW> optimizer_;

@@ -56,7 +56,15 @@ def serve_as_peer() -> None:
     """Answer as exported.cpp does."""
     state: dict[str, Any] = {}
 
-    def load(source: str, task: str, compiled: bool, lora: dict[str, Any] | None = None) -> None:
+    def load(
+        source: str,
+        task: str,
+        compiled: bool,
+        lora: dict[str, Any] | None = None,
+        device: str = "cpu",
+        dtype: str = "float32",
+    ) -> None:
+        state.update(device=torch.device(device), autocasts=dtype == "bfloat16")
         if task == "causal-lm":
             model = transformers.AutoModelForCausalLM.from_pretrained(
                 source, dtype=torch.float32, use_cache=False
@@ -69,6 +77,7 @@ def serve_as_peer() -> None:
         if lora:
             kind = "CAUSAL_LM" if task == "causal-lm" else "SEQ_CLS"
             model = peft.get_peft_model(model, peft.LoraConfig(task_type=kind, **lora))
+        model.to(device)
         trained = [parameter for parameter in model.train().parameters() if parameter.requires_grad]
         state["optimizer"] = torch.optim.AdamW(trained, LEARNING_RATE, fused=True)
         state["model"] = (
@@ -76,12 +85,16 @@ def serve_as_peer() -> None:
         )
 
     def step(file: str) -> float:
-        batch = load_file(file)
+        batch, device = load_file(file), state["device"]
 
         def train() -> None:
             state["optimizer"].zero_grad()
-            state["model"](**batch).loss.backward()
+            with torch.autocast(device.type, torch.bfloat16, enabled=state["autocasts"]):
+                loss = state["model"](**{k: v.to(device) for k, v in batch.items()}).loss
+            loss.backward()
             state["optimizer"].step()
+            if device.type != "cpu":
+                torch.accelerator.synchronize(device)
 
         return seconds_of(train)
 
@@ -152,7 +165,7 @@ def measure(name: str, arguments: argparse.Namespace, folder: Path) -> list[str]
 
         def start(*command: str, **settings: object) -> Worker:
             worker = stack.enter_context(Worker(*command))
-            worker.call("load", **settings)
+            worker.call("load", device=arguments.device, dtype=arguments.dtype, **settings)
             return worker
 
         peer = (sys.executable, __file__, "--peer")
@@ -206,8 +219,8 @@ def measure(name: str, arguments: argparse.Namespace, folder: Path) -> list[str]
             ratio(seconds[peer] / seconds["thaw"]) if peer in seconds else ""
             for peer in ("transformers", "grouped", "compiled")
         ),
-        peaks,
-        f"{products:.0%}",
+        # Both are of the host.
+        *((peaks, f"{products:.0%}") if arguments.device == "cpu" else ("", "")),
     ]
 
 
@@ -228,6 +241,10 @@ def main() -> None:
         help="the models to also run under torch.compile, which takes minutes for each",
     )
     parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--device", default="cpu", help="each batch starts on the host")
+    parser.add_argument(
+        "--dtype", choices=["float32", "bfloat16"], default="float32", help="of autocast"
+    )
     parser.add_argument("--keep", type=Path, help="a folder that keeps the exports for another run")
     parser.add_argument("--profile", action="store_true", help="list thaw's operators")
     arguments = parser.parse_args()

@@ -37,14 +37,17 @@ c10::Device device_flag(const std::string& name) try {
   throw Usage(2, "--device: \"" + name + "\" is not a device such as cpu, cuda or cuda:1");
 }
 
-/// Adds the gradient of the mean loss of `rows` to the model's, and returns that loss.
+/// Gives the model the gradient of the mean loss of all ranks' `rows`, and returns that of its own.
 at::Tensor backpropagate(const Model& model, const Dataset& examples, const Rows& rows,
-                         thaw::FrozenCache* cache, const Arguments& arguments) {
+                         thaw::FrozenCache* cache, const thaw::parallel::DataParallel& parallel,
+                         const Arguments& arguments) {
   const auto whole = static_cast<double>(examples.weight(rows));
-  at::Tensor sum;
+  at::Tensor sum, latest;
   for (const Rows& part : in_parts(rows, arguments.rows_at_once())) {
     const Batch batch = examples.batch(part);
     if (batch.weight == 0) continue;
+    // Only the last part's backward pass exchanges gradients.
+    if (latest.defined()) std::exchange(latest, {}).backward();
     at::Tensor loss;
     {
       const thaw::AutocastScope autocast(batch.targets.device().type(),
@@ -54,9 +57,10 @@ at::Tensor backpropagate(const Model& model, const Dataset& examples, const Rows
     }
     if (part.size() < rows.size()) loss = loss * (static_cast<double>(batch.weight) / whole);
     // A schedule may freeze everything for a while.
-    if (loss.requires_grad()) loss.backward();
+    if (loss.requires_grad()) latest = loss;
     sum = sum.defined() ? sum + loss.detach() : loss.detach();
   }
+  parallel.backward(latest, whole);
   return sum;
 }
 
@@ -147,9 +151,8 @@ int run(const Arguments& arguments, const thaw::Ranks& ranks) {
     optimizer.zero_grad();
     const Rows rows = ranks.share(sampler.batch(step, batch_size));
     const at::Tensor loss =
-        backpropagate(*model, data.train, rows, cache ? &*cache : nullptr, arguments);
+        backpropagate(*model, data.train, rows, cache ? &*cache : nullptr, parallel, arguments);
     const int64_t weight = data.train.weight(rows);
-    parallel.average_gradients(static_cast<double>(weight));
     const at::Tensor norm = thaw::clip_gradient_norm(parameters, recipe.max_gradient_norm);
     optimizer.step();
     if (automatic) automatic->observe(loss, static_cast<double>(weight));

@@ -9,18 +9,20 @@
 
 #include <thaw/parallel/world.h>
 
+#include "core/launcher.h"
 #include "core/messages.h"
 
 namespace finetune {
 
 std::unique_ptr<thaw::Ranks> join_ranks() {
   const int launched = thaw::launched_processes();
-  if (launched == 1) return std::make_unique<thaw::OneProcess>();
 #ifdef FINETUNE_HAS_MPI
+  if (!thaw::detail::has_launcher()) return std::make_unique<thaw::OneProcess>();
   auto world = std::make_unique<thaw::parallel::World>();
-  if (world->size() == launched) return world;
+  if (world->size() >= launched) return world;
   const std::string cause = "they cannot reach each other; use the mpiexec of this build's MPI";
 #else
+  if (launched == 1) return std::make_unique<thaw::OneProcess>();
   const std::string cause = "this build has no MPI; run it without mpiexec";
 #endif
   throw std::runtime_error(std::to_string(launched) + " processes were started, but " + cause);

@@ -1,6 +1,7 @@
 #include "core/launcher.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <initializer_list>
 
@@ -32,13 +33,21 @@ int launched_size() {
   return std::max(first_number_of({"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}), 1);
 }
 
+bool has_launcher() {
+  return launched_size() > 1 ||
+         std::ranges::any_of(std::array{"PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK"},
+                             [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+int least_launched() { return std::max(launched_size(), first_number_of({"PMIX_RANK"}) + 1); }
+
 int launched_rank() {
   if (!mpi_says("MPI_Initialized")) return 0;
   return first_number_of({"PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID"});
 }
 
 bool is_one_of_several_ranks() {
-  return launched_size() > 1 && mpi_says("MPI_Initialized") && !mpi_says("MPI_Finalized");
+  return least_launched() > 1 && mpi_says("MPI_Initialized") && !mpi_says("MPI_Finalized");
 }
 
 }  // namespace thaw::detail

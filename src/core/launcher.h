@@ -2,7 +2,14 @@
 // MPI and Slurm.
 #pragma once
 
+#include <thaw/core/api.h>
+
 namespace thaw::detail {
+
+/// Whether one has started it for MPI, even alone. Under PMIx nothing says how many there are.
+THAW_API bool has_launcher();
+/// The least number of processes that the launcher can have started.
+int least_launched();
 
 /// How many processes were launched together with this one, itself included.
 int launched_size();

@@ -1,8 +1,10 @@
 #include "core/ownership.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "core/files.h"
@@ -11,6 +13,21 @@
 namespace thaw::detail {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+constexpr auto is_taken = " is taken: another run is writing here.";
+
+/// Where the lock of a folder holds on one machine only, and that of a file on all.
+bool is_on_a_network(int descriptor) {
+  constexpr uint32_t cifs = 0xFF534D42, smb2 = 0xFE534D42, fuse = 0x65735546;
+  struct statfs system{};
+  if (fstatfs(descriptor, &system) != 0) return false;
+  const auto type = static_cast<uint32_t>(system.f_type);
+  return type == NFS_SUPER_MAGIC || type == cifs || type == smb2 || type == fuse;
+}
+
+}  // namespace
 
 Ownership::Ownership(std::string_view caller, fs::path folder, std::string writer)
     : caller_(caller), folder_(std::move(folder)), writer_(std::move(writer)) {}
@@ -72,7 +89,20 @@ FolderLock::FolderLock(std::string_view caller, const fs::path& folder, Span spa
   if (descriptor_ < 0) fail_to(caller, "open", folder);
   if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     close(descriptor_);
-    fail(caller, folder, " is taken: another run is writing here.");
+    fail(caller, folder, is_taken);
+  }
+  if (is_on_a_network(descriptor_)) take_across_machines(caller, folder);
+}
+
+// The file stays. Removed, it could live on in another machine's cache, and be locked a second
+// time.
+void FolderLock::take_across_machines(std::string_view caller, const fs::path& folder) {
+  shared_descriptor_ =
+      openat(descriptor_, ".thaw-run", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+  if (flock(shared_descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(shared_descriptor_);
+    close(descriptor_);
+    fail(caller, folder, is_taken);
   }
 }
 
@@ -92,7 +122,9 @@ FolderLock::~FolderLock() {
   if (getpid() == process_) {
     if (!lock_file_.empty()) unlink(lock_file_.c_str());
     flock(descriptor_, LOCK_UN);  // A forked child has the descriptor too.
+    if (shared_descriptor_ >= 0) flock(shared_descriptor_, LOCK_UN);
   }
+  if (shared_descriptor_ >= 0) close(shared_descriptor_);
   close(descriptor_);
 }
 

@@ -69,8 +69,10 @@ class THAW_API FolderLock {
 
  private:
   void take_for_one_write(std::string_view caller, const std::filesystem::path& folder);
+  void take_across_machines(std::string_view caller, const std::filesystem::path& folder);
 
   int descriptor_ = -1;
+  int shared_descriptor_ = -1;  // Of a hidden file, for a run on a network's file system.
   int process_;
   std::filesystem::path lock_file_;
 };

@@ -1,99 +1,145 @@
 #include "parallel/buckets.h"
 
+#include <algorithm>
 #include <map>
 
-#include <ATen/ops/cat.h>
+#include <ATen/DeviceAccelerator.h>
+#include <ATen/ops/empty.h>
 #include <c10/util/FunctionRef.h>
+
+#include "compat/host.h"
 
 namespace thaw::detail {
 namespace {
 
-struct Bucket {
-  at::ScalarType dtype;
-  std::vector<at::Tensor> tensors;
-  int64_t bytes = 0;
-};
-
-std::vector<Bucket> fill_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket_bytes,
-                                 bool widen) {
-  std::vector<Bucket> buckets;
-  std::map<at::ScalarType, size_t> latest;
-  for (const auto& tensor : tensors) {
-    if (tensor.numel() == 0) continue;
-    const auto dtype =
-        widen && tensor.scalar_type() != at::kDouble ? at::kFloat : tensor.scalar_type();
-    const auto bytes = tensor.numel() * static_cast<int64_t>(at::elementSize(dtype));
-    if (!latest.contains(dtype) || buckets[latest[dtype]].bytes + bytes > bucket_bytes) {
-      latest[dtype] = buckets.size();
-      buckets.push_back({dtype});
-    }
-    auto& bucket = buckets[latest[dtype]];
-    bucket.tensors.push_back(tensor.detach());
-    bucket.bytes += bytes;
-  }
-  return buckets;
+std::optional<c10::Stream> present_stream(at::Device device) {
+  if (at::getAccelerator() != device.type()) return std::nullopt;
+  return at::accelerator::getCurrentStream(device.index());
 }
 
-/// Lets `update` change each bucket in place, and writes what changed back to `tensors`. Returns
-/// the bytes of all buckets. They depend only on sizes and dtypes, so every rank has the same ones.
-/// With `widen`, floats narrower than float32 go as float32.
-int64_t update_in_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket_bytes, bool widen,
-                          c10::function_ref<void(const at::Tensor&)> update) {
-  int64_t total = 0;
-  for (const auto& bucket : fill_buckets(tensors, bucket_bytes, widen)) {
-    std::vector<at::Tensor> pieces;
-    pieces.reserve(bucket.tensors.size());
-    for (const auto& tensor : bucket.tensors) {
-      pieces.push_back(tensor.to(at::kCPU, bucket.dtype).contiguous().view(-1));
-    }
-    const auto flat = pieces.size() == 1 ? pieces.front() : at::cat(pieces);
-    update(flat);
-    int64_t offset = 0;
-    for (const auto& tensor : bucket.tensors) {
-      const auto result =
-          flat.narrow(0, offset, tensor.numel()).view(tensor.sizes()).to(tensor.options());
-      // A needless write to a buffer would empty a FrozenCache.
-      if (!result.is_alias_of(tensor) && !result.equal(tensor)) tensor.copy_(result);
-      offset += tensor.numel();
-    }
-    total += bucket.bytes;
+/// Sends one bucket after another, so that only one needs memory. `take` is given each tensor that
+/// is not its own message, and its result.
+int64_t send_in_turn(const Transport& ranks, const std::vector<at::Tensor>& tensors,
+                     const std::vector<BucketPlan>& plans, double factor,
+                     void (Transport::*send)(const at::Tensor&) const,
+                     c10::function_ref<void(const at::Tensor&, const at::Tensor&)> take) {
+  const at::NoGradGuard no_grad;
+  int64_t bytes = 0;
+  for (const BucketPlan& plan : plans) {
+    const at::Tensor& first = tensors[plan.members.front()];
+    const bool is_whole = plan.members.size() == 1 && first.is_cpu() && first.is_contiguous() &&
+                          first.scalar_type() == plan.dtype;
+    Bucket bucket(ranks, plan, tensors, is_whole ? first.detach().view(-1) : at::Tensor());
+    const size_t copies = is_whole ? 0 : plan.members.size();
+    for (size_t i = 0; i < copies; ++i) bucket.slot(i).copy_(tensors[plan.members[i]]);
+    bucket.seal(factor);
+    (ranks.*send)(bucket.message());
+    bucket.open();
+    for (size_t i = 0; i < copies; ++i) take(tensors[plan.members[i]], bucket.slot(i));
+    bytes += plan.bytes;
   }
-  return total;
+  return bytes;
 }
 
 }  // namespace
 
-int64_t sum_gradients(const Transport& ranks, const std::vector<Gradient>& gradients, double share,
-                      int64_t bucket_bytes) {
-  struct Excerpt {
-    at::Tensor whole, rows, values;
-  };
-  std::vector<Excerpt> excerpts;
-  std::vector<at::Tensor> sent;
+std::vector<BucketPlan> plan_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket_bytes,
+                                     bool widen) {
+  std::vector<BucketPlan> plans;
+  std::map<at::ScalarType, size_t> latest;
+  for (size_t i = tensors.size(); i-- > 0;) {
+    const at::Tensor& tensor = tensors[i];
+    if (tensor.numel() == 0) continue;
+    const auto dtype =
+        widen && tensor.scalar_type() != at::kDouble ? at::kFloat : tensor.scalar_type();
+    const auto bytes = tensor.numel() * static_cast<int64_t>(at::elementSize(dtype));
+    if (!latest.contains(dtype) || plans[latest[dtype]].bytes + bytes > bucket_bytes) {
+      latest[dtype] = plans.size();
+      plans.push_back({dtype});
+    }
+    plans[latest[dtype]].members.push_back(i);
+    plans[latest[dtype]].bytes += bytes;
+  }
+  return plans;
+}
+
+Bucket::Bucket(const Transport& ranks, const BucketPlan& plan,
+               const std::vector<at::Tensor>& tensors, at::Tensor flat)
+    : flat_(std::move(flat)) {
+  const at::Device device = tensors[plan.members.front()].device();
+  const int64_t elements = plan.bytes / static_cast<int64_t>(at::elementSize(plan.dtype));
+  if (!flat_.defined()) flat_ = at::empty({elements}, at::device(device).dtype(plan.dtype));
+  message_ =
+      ranks.takes(device) ? flat_ : at::empty({elements}, pinned_for(device).dtype(plan.dtype));
+  int64_t offset = 0;
+  for (const size_t member : plan.members) {
+    const at::Tensor& tensor = tensors[member];
+    slots_.push_back(flat_.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+    offset += tensor.numel();
+  }
+}
+
+void Bucket::note_filling() {
+  const auto stream = present_stream(flat_.device());
+  if (stream && std::ranges::count(filling_, *stream) == 0) filling_.push_back(*stream);
+}
+
+void Bucket::seal(double factor) {
+  const auto stream = present_stream(flat_.device());
+  for (const c10::Stream& other : std::exchange(filling_, {})) {
+    if (other == stream) continue;
+    c10::Event filled(other.device_type());
+    filled.record(other);
+    filled.block(stream.value());
+  }
+  if (factor != 1) flat_.mul_(factor);
+  if (!message_.is_same(flat_)) message_.copy_(flat_, /*non_blocking=*/stream.has_value());
+  if (stream) sealed_.emplace(stream->device_type()).record(*stream);
+}
+
+const at::Tensor& Bucket::message() const {
+  if (sealed_) sealed_->synchronize();
+  return message_;
+}
+
+void Bucket::open() {
+  if (!message_.is_same(flat_)) flat_.copy_(message_, /*non_blocking=*/true);
+}
+
+int64_t sum_tensors(const Transport& ranks, const std::vector<at::Tensor>& tensors, double share,
+                    int64_t bucket_bytes) {
+  return send_in_turn(ranks, tensors, plan_buckets(tensors, bucket_bytes, /*widen=*/true), share,
+                      &Transport::sum,
+                      [](const at::Tensor& tensor, const at::Tensor& sum) { tensor.copy_(sum); });
+}
+
+int64_t sum_rows_in_use(const Transport& ranks, const std::vector<at::Tensor>& tables, double share,
+                        int64_t bucket_bytes) {
   int64_t bytes = 0;
-  for (const auto& [values, of_table] : gradients) {
-    sent.push_back(values);
-    // Agreeing on the rows takes a message, which a table that fits in one does not repay.
-    if (!of_table || static_cast<int64_t>(values.nbytes()) <= bucket_bytes) continue;
+  for (const at::Tensor& table : tables) {
     // any() would first copy the whole table to bools.
-    const auto users = values.amax(1).logical_or(values.amin(1)).to(at::kCPU, at::kFloat);
+    const at::Tensor users = table.amax(1).logical_or(table.amin(1)).to(at::kCPU, at::kFloat);
     ranks.sum(users);
     bytes += static_cast<int64_t>(users.nbytes());
-    const auto rows = users.nonzero().view(-1).to(values.device());
-    if (2 * rows.numel() > users.numel()) continue;  // As when the table is tied to the head.
-    sent.back() = values.index_select(0, rows);
-    excerpts.push_back({values, rows, sent.back()});
+    const at::Tensor rows = to_device(users.nonzero().view(-1), table.device());
+    const bool takes_all = 2 * rows.numel() > users.numel();  // As when it is tied to the head.
+    const at::Tensor sent = takes_all ? table : table.index_select(0, rows);
+    bytes += sum_tensors(ranks, {sent}, share, bucket_bytes);
+    if (!takes_all) table.index_copy_(0, rows, sent);
   }
-  bytes += update_in_buckets(sent, bucket_bytes, /*widen=*/true,
-                             [&](const at::Tensor& flat) { ranks.sum(flat.mul_(share)); });
-  for (const auto& [whole, rows, values] : excerpts) whole.index_copy_(0, rows, values);
   return bytes;
 }
 
 int64_t broadcast_tensors(const Transport& ranks, const std::vector<at::Tensor>& tensors,
                           int64_t bucket_bytes) {
-  return update_in_buckets(tensors, bucket_bytes, /*widen=*/false,
-                           [&](const at::Tensor& flat) { ranks.broadcast(flat); });
+  return send_in_turn(ranks, tensors, plan_buckets(tensors, bucket_bytes, /*widen=*/false), 1,
+                      &Transport::broadcast,
+                      [&](const at::Tensor& tensor, const at::Tensor& first) {
+                        // A needless write to a buffer would empty a FrozenCache.
+                        if (ranks.rank > 0 && !first.to(tensor.device()).equal(tensor)) {
+                          tensor.detach().copy_(first);
+                        }
+                      });
 }
 
 }  // namespace thaw::detail

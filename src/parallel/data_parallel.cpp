@@ -1,242 +1,53 @@
 #include <algorithm>
 #include <map>
-#include <unordered_set>
 
 #include <ATen/Context.h>
-#include <ATen/core/Tensor.h>
-#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/zeros_like.h>
 
-#include <thaw/core/tree.h>
 #include <thaw/freeze/freezer.h>
 #include <thaw/parallel/data_parallel.h>
 #include <thaw/random/state.h>
 
 #include "compat/tensor.h"
-#include "core/identity.h"
-#include "core/json.h"
 #include "core/messages.h"
-#include "core/paths.h"
-#include "core/trainable.h"
-#include "parallel/buckets.h"
-#include "train/checkpoint/transport.h"
-#include "train/optim/gradients.h"
+#include "parallel/agreement.h"
+#include "parallel/overlapped_sum.h"
+#include "random/generators.h"
 
 namespace thaw::parallel {
 namespace {
 
-using detail::concat;
 using detail::fail;
-using detail::Json;
-using detail::quote;
+using detail::ModelTensors;
+using detail::StepReport;
+using detail::StepReports;
 using detail::Transport;
 
-/// A model's tensors, each once however many names it has.
-struct ModelTensors {
-  explicit ModelTensors(const ModuleRef& model) {
-    std::unordered_set<const void*> seen;
-    for (const auto& [path, module] : named_modules(model)) {
-      for (const auto& [name, parameter] : named_parameters(module, false)) {
-        if (!seen.insert(detail::identity_of(parameter)).second) continue;
-        parameters.emplace_back(detail::join_path(path, name), parameter);
-        if (parameter.dim() == 2 && module.type_name().starts_with("Embedding")) {
-          tables.insert(parameters.back().first);
-        }
-        // The rows of a TrainableTokens, whether or not the model holds its module.
-        const auto* redirect = detail::GradientRedirect::of(parameter);
-        for (size_t i = 0; redirect != nullptr && i < redirect->receivers.size(); ++i) {
-          if (!seen.insert(detail::identity_of(redirect->receivers[i])).second) continue;
-          parameters.emplace_back(concat(detail::join_path(path, name), "[token ", i, "]"),
-                                  redirect->receivers[i]);
-        }
-      }
-      for (const auto& [name, buffer] : named_buffers(module, false)) {
-        if (!seen.insert(detail::identity_of(buffer)).second) continue;
-        buffers.emplace_back(detail::join_path(path, name), buffer);
-        if (module.is_training()) live_buffers.push_back(buffers.size() - 1);
-      }
-    }
-  }
-
-  /// A line for each tensor.
-  std::string describe() const {
-    std::string text;
-    for (const auto* list : {&parameters, &buffers}) {
-      for (const auto& [name, tensor] : *list) {
-        text += concat(name, " ", tensor.sizes(), " ", tensor.scalar_type(),
-                       tables.contains(name) ? " table\n" : "\n");
-      }
-    }
-    return text;
-  }
-
-  std::vector<StateDict::value_type> parameters;
-  std::vector<StateDict::value_type> buffers;
-  std::vector<size_t> live_buffers;  // The positions of those whose module is in training mode.
-  std::unordered_set<std::string> tables;  // The parameters of which a step uses only some rows.
-};
-
-/// An error on every rank, with the first line that differs, unless all have the same `text`.
-void check_same(std::string_view caller, Transport& ranks, std::string_view what,
-                const std::string& text) {
-  const auto hashes = ranks.exchange(caller, std::to_string(derive_seed(0, text)));
-  const auto other = std::ranges::find_if(hashes, [&](auto& hash) { return hash != hashes[0]; });
-  if (other == hashes.end()) return;
-  const auto rank = other - hashes.begin();
-  const auto texts = ranks.exchange(caller, text);
-  const auto first = detail::split(texts[0], '\n');
-  const auto second = detail::split(texts[rank], '\n');
-  const auto [left, right] = std::ranges::mismatch(first, second);
-  const auto show = [](auto line, auto end) {
-    return line == end || line->empty() ? "nothing more" : quote(*line);
-  };
-  fail(caller, "the ranks disagree about ", what, ": rank 0 has ", show(left, first.end()),
-       " where rank ", rank, " has ", show(right, second.end()), ".");
-}
-
-/// Generators that already differ, as after a resume, are left alone.
-void separate_default_generators(std::string_view caller, Transport& ranks) {
-  const auto state = RngState::capture().state_dict().at("cpu");
+/// A seed for this rank, if `generator` is in the state of a lower rank's. Those that already
+/// differ, as after a resume, are left alone.
+std::optional<uint64_t> separate_seed(std::string_view caller, Transport& ranks,
+                                      const at::Generator& generator) {
+  const at::Tensor state = detail::get_states({generator}).front();
   const auto seed =
       derive_seed(0, {static_cast<const char*>(state.const_data_ptr()), state.nbytes()});
   const auto seeds = ranks.exchange(caller, std::to_string(seed));
-  if (std::ranges::find(seeds, seeds[ranks.rank]) - seeds.begin() < ranks.rank) {
-    at::manual_seed(derive_seed(seed, "dropout", ranks.rank));
-  }
+  if (std::ranges::find(seeds, seeds[ranks.rank]) - seeds.begin() == ranks.rank) return {};
+  return derive_seed(seed, "dropout", ranks.rank);
 }
 
-/// What a rank brings to a step.
-struct StepReport {
-  static constexpr char frozen = '-';
-  static constexpr char unused = 'u';
-  static constexpr char used = 'g';
-
-  double weight = 0;
-  std::string parameters;  // One of those marks for each.
-  std::vector<size_t> live_buffers;
-  bool ran_backward = false;
-  bool lacks_weight = false;  // After an uneven share.
-  /// By position, for the gradients that a GradScaler has scaled: the factor, and its `updates`.
-  std::map<size_t, std::pair<float, int64_t>> scales;
-  bool has_unscaled = false;
-
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(StepReport, weight, parameters, live_buffers, ran_backward,
-                                 lacks_weight, scales, has_unscaled)
-};
-
-void report_scales(const ModelTensors& tensors, StepReport& own) {
-  std::map<const void*, float> read;  // Each read may wait for a device.
-  for (size_t i = 0; i < tensors.parameters.size(); ++i) {
-    if (own.parameters[i] != StepReport::used) continue;
-    const auto scale = detail::scale_of_gradient(tensors.parameters[i].second);
-    own.has_unscaled |= scale.overflow.defined();
-    if (!scale.updates) continue;
-    const auto [factor, is_new] = read.try_emplace(detail::identity_of(scale.factor));
-    if (is_new) factor->second = detail::read_scalar(scale.factor);
-    own.scales[i] = {factor->second, *scale.updates};
+void separate_default_generators(std::string_view caller, Transport& ranks, at::Device device) {
+  const auto& all = detail::default_generators();
+  if (const auto seed = separate_seed(caller, ranks, all.front())) {
+    detail::seed_generators(all, *seed);
   }
+  // Ranks that have drawn differently on the CPU may still be alike on their GPUs.
+  const bool has_own = device.type() == all.back().device().type();
+  const at::Generator& own = all[has_own ? detail::generator_index(caller, device) : 0];
+  if (const auto seed = separate_seed(caller, ranks, own)) detail::seed_generators({own}, *seed);
 }
-
-/// An average has the loss scale of its parts, also on a rank that ran no backward pass.
-void agree_on_scales(std::string_view caller, const ModelTensors& tensors,
-                     const std::vector<StepReport>& reports, int rank) {
-  if (std::ranges::any_of(reports, &StepReport::has_unscaled)) {
-    fail(caller,
-         "the gradients have been unscaled, so each rank has looked for an overflow in its ",
-         "own. Average them first, and then unscale or clip them.");
-  }
-  decltype(StepReport::scales) scales;
-  for (const auto& report : reports) {
-    for (const auto& [i, scale] : report.scales) {
-      const float first = scales.emplace(i, scale).first->second.first;
-      if (first == scale.first) continue;
-      fail(caller, "the gradient of ", quote(tensors.parameters[i].first), " is scaled by ", first,
-           " on one rank and by ", scale.first, " on another. Call GradScaler::step on every ",
-           "rank, and give the scaler its `ranks` if it also steps gradients that are not "
-           "averaged.");
-    }
-  }
-  std::map<float, at::Tensor> factors;
-  for (size_t i = 0; i < tensors.parameters.size(); ++i) {
-    if (reports[rank].parameters[i] != StepReport::unused) continue;
-    const at::Tensor& parameter = tensors.parameters[i].second;
-    detail::GradientScale scale;
-    if (const auto found = scales.find(i); found != scales.end()) {
-      at::Tensor& factor = factors[found->second.first];
-      if (!factor.defined()) factor = at::scalar_tensor(found->second.first, at::kFloat);
-      scale = {factor, found->second.second};
-    }
-    detail::set_scale_of_gradient(parameter, scale);
-  }
-}
-
-std::vector<StepReport> gather_reports(std::string_view caller, Transport* ranks,
-                                       const ModelTensors& tensors, StepReport own) {
-  own.live_buffers = tensors.live_buffers;
-  for (const auto& [_, parameter] : tensors.parameters) {
-    own.parameters += !parameter.requires_grad()                     ? StepReport::frozen
-                      : own.weight > 0 && parameter.grad().defined() ? StepReport::used
-                                                                     : StepReport::unused;
-  }
-  if (ranks == nullptr) return {own};
-  report_scales(tensors, own);
-  std::string message;
-  Json::to_msgpack(Json(own), message);
-  std::vector<StepReport> reports;
-  for (const auto& bytes : ranks->exchange(caller, message)) {
-    reports.push_back(Json::from_msgpack(bytes).get<StepReport>());
-  }
-  return reports;
-}
-
-void check_same_frozen_set(std::string_view caller, const ModelTensors& tensors,
-                           const std::vector<StepReport>& reports) {
-  for (size_t rank = 1; rank < reports.size(); ++rank) {
-    for (size_t i = 0; i < tensors.parameters.size(); ++i) {
-      const bool frozen = reports[rank].parameters[i] == StepReport::frozen;
-      if (frozen == (reports[0].parameters[i] == StepReport::frozen)) continue;
-      fail(caller, "the ranks disagree about the schedule: ", quote(tensors.parameters[i].first),
-           " is frozen on rank ", frozen ? rank : 0, " and trains on rank ", frozen ? 0 : rank,
-           ".");
-    }
-  }
-}
-
-void check_is_a_step(std::string_view caller, const std::vector<StepReport>& reports) {
-  if (std::ranges::any_of(reports, &StepReport::lacks_weight)) {
-    fail(caller, "World::share has divided a batch unevenly, so the ranks must not count alike. ",
-         "Give each rank's number of examples as the weight.");
-  }
-  const bool trains =
-      reports[0].parameters.find_first_not_of(StepReport::frozen) != std::string::npos;
-  if (trains && std::ranges::none_of(reports, &StepReport::ran_backward)) {
-    fail(caller, "no rank has a new gradient. Call it once a step, after backward, on the model ",
-         "whose parameters the optimizer has.");
-  }
-}
-
-/// Leaves a dense gradient on each parameter that any rank used, and returns those gradients.
-std::vector<detail::Gradient> gradients_to_sum(const ModelTensors& tensors,
-                                               const std::vector<StepReport>& reports, int rank) {
-  std::vector<detail::Gradient> gradients;
-  for (size_t i = 0; i < tensors.parameters.size(); ++i) {
-    const auto& [name, parameter] = tensors.parameters[i];
-    const auto used = [&](const auto& report) { return report.parameters[i] == StepReport::used; };
-    auto& gradient = parameter.mutable_grad();
-    if (std::ranges::any_of(reports, used)) {
-      gradient = used(reports[rank]) ? gradient.to_dense() : at::zeros_like(parameter);
-      gradients.push_back({gradient.detach(), tensors.tables.contains(name)});
-    } else if (parameter.requires_grad()) {
-      gradient.reset();
-    }
-  }
-  return gradients;
-}
-
-}  // namespace
 
 /// Tells whether a backward pass has run since gradients were last averaged.
-struct DataParallel::LastStep {
+struct LastStep {
   void add(const at::Tensor& gradient) {
     if (!gradient.defined() || !gradient.has_storage()) return;
     stamps.insert_or_assign(detail::memory_of(gradient), detail::VersionMark(gradient));
@@ -255,75 +66,214 @@ struct DataParallel::LastStep {
   std::map<detail::WeakMemory, detail::VersionMark> stamps;
 };
 
-DataParallel::DataParallel(const Ranks& world, const StoredModuleRef& model,
-                           const DataParallelOptions& options)
-    : transport_(world.size() > 1 ? Transport::of(world) : nullptr),
-      world_lifetime_(watch_lifetime(world)),
-      model_(model),
-      options_(options),
-      last_step_(std::make_shared<LastStep>()) {
-  constexpr auto caller = "parallel::DataParallel";
-  const ModelTensors tensors(model_);
-  if (world.size() > 1) {
-    if (!transport_) fail(caller, "these Ranks cannot exchange tensors. Give it a World.");
-    check_same(caller, *transport_, "the model", tensors.describe());
-    check_same(caller, *transport_, "the schedule",
-               options.freezer ? options.freezer->table() : "");
-    check_same(
-        caller, *transport_, "the options",
-        concat("bucket_bytes ", options.bucket_bytes, "\nsync_buffers ", options.sync_buffers));
+/// The parameters that some rank has a gradient for, by how they travel.
+struct Cargo {
+  Cargo(const ModelTensors& tensors, const StepReports& reports, int64_t bucket_bytes) {
+    for (size_t i = 0; i < tensors.parameters().size(); ++i) {
+      const auto& entry = tensors.parameters()[i];
+      if (!reports.is_used_anywhere(i) || entry.tensor.numel() == 0) continue;
+      // Agreeing on the rows takes a message, which a table that fits in one does not repay.
+      const bool by_row = entry.is_table && std::cmp_greater(entry.tensor.nbytes(), bucket_bytes);
+      (by_row ? tables : whole).push_back(entry.tensor);
+    }
   }
-  if (options.bucket_bytes < 1) {
-    fail(caller, "bucket_bytes is ", options.bucket_bytes, "; it must be at least 1.");
-  }
-  std::vector<at::Tensor> all;
-  for (const auto& [name, parameter] : tensors.parameters) {
-    if (parameter.is_complex()) fail(caller, quote(name), " is complex, which is not supported.");
-    all.push_back(parameter);
-  }
-  for (const auto& [_, buffer] : tensors.buffers) all.push_back(buffer);
-  if (!transport_) return;
-  Transport& ranks = *transport_;
-  separate_default_generators(caller, ranks);
-  ranks.transfer([&] { detail::broadcast_tensors(ranks, all, options.bucket_bytes); });
+
+  std::vector<at::Tensor> whole, tables;
+};
+
+std::vector<at::Tensor> gradients_of(const std::vector<at::Tensor>& parameters) {
+  std::vector<at::Tensor> gradients;
+  gradients.reserve(parameters.size());
+  for (const at::Tensor& parameter : parameters) gradients.push_back(parameter.grad().detach());
+  return gradients;
 }
 
-int64_t DataParallel::average_gradients(std::optional<double> weight) const {
-  constexpr auto caller = "parallel::DataParallel::average_gradients";
-  if (world_lifetime_.expired()) fail(caller, "the World or other Ranks has been destroyed.");
-  model_.check_alive(caller);
-  const ModelTensors tensors(model_);
-  if (transport_) check_same(caller, *transport_, "the model", tensors.describe());
-  const bool lacks_weight = transport_ && transport_->shared_unevenly.exchange(false) && !weight;
-  const bool ran_backward = std::ranges::any_of(tensors.parameters, [&](const auto& entry) {
-    return last_step_->is_new(entry.second.grad());
-  });
-  const auto reports = gather_reports(
-      caller, transport_, tensors,
-      {.weight = weight.value_or(1), .ran_backward = ran_backward, .lacks_weight = lacks_weight});
-  check_same_frozen_set(caller, tensors, reports);
-  std::vector<double> weights(reports.size());
-  std::ranges::transform(reports, weights.begin(), &StepReport::weight);
-  const auto shares = detail::normalize_weights(caller, weights);
-  check_is_a_step(caller, reports);
-
-  int64_t bytes = 0;
-  if (transport_) {
-    Transport& ranks = *transport_;
-    agree_on_scales(caller, tensors, reports, ranks.rank);
-    std::vector<at::Tensor> buffers;
-    if (options_.sync_buffers) {
-      for (const size_t i : reports[0].live_buffers) buffers.push_back(tensors.buffers[i].second);
+/// Leaves a dense gradient on each parameter that any rank used, and none on the others.
+void make_dense(const ModelTensors& tensors, const StepReports& reports) {
+  for (size_t i = 0; i < tensors.parameters().size(); ++i) {
+    const at::Tensor& parameter = tensors.parameters()[i].tensor;
+    at::Tensor& gradient = parameter.mutable_grad();
+    if (reports.is_used_anywhere(i)) {
+      gradient = reports.is_used_here(i) ? gradient.to_dense() : at::zeros_like(parameter);
+    } else if (parameter.requires_grad()) {
+      gradient.reset();
     }
-    ranks.transfer([&] {
-      bytes += detail::sum_gradients(ranks, gradients_to_sum(tensors, reports, ranks.rank),
-                                     shares[ranks.rank], options_.bucket_bytes);
-      bytes += detail::broadcast_tensors(ranks, buffers, options_.bucket_bytes);
-    });
   }
-  last_step_->stamps.clear();
-  for (const auto& [_, parameter] : tensors.parameters) last_step_->add(parameter.grad());
-  return bytes;
+}
+
+/// When each of `parameters` will have arrived on all ranks.
+std::vector<size_t> turns_of(const std::vector<at::Tensor>& parameters, const ModelTensors& tensors,
+                             const StepReports& reports) {
+  std::vector<size_t> by_position(tensors.parameters().size()), turns;
+  for (const StepReport& report : reports.all()) {
+    for (size_t turn = 0; const size_t position : report.arriving) {
+      by_position[position] = std::max(by_position[position], ++turn);
+    }
+  }
+  turns.reserve(parameters.size());
+  for (const auto& each : parameters)
+    turns.push_back(by_position[tensors.position_of(each).value()]);
+  return turns;
+}
+
+std::string cause_of(const std::exception_ptr& failure) try {
+  std::rethrow_exception(failure);
+} catch (const c10::Error& error) {
+  return error.what_without_backtrace();
+} catch (const std::exception& error) {
+  return error.what();
+} catch (...) {
+  return "an exception of an unknown type";
+}
+
+}  // namespace
+
+class DataParallel::Impl {
+ public:
+  Impl(const Ranks& world, StoredModuleRef model, const DataParallelOptions& options)
+      : ranks_(world.size() > 1 ? Transport::of(world) : nullptr),
+        world_lifetime_(watch_lifetime(world)),
+        model_(std::move(model)),
+        options_(options),
+        tensors_(model_) {
+    constexpr auto caller = "parallel::DataParallel";
+    if (world.size() > 1) {
+      if (!ranks_) fail(caller, "these Ranks cannot exchange tensors. Give it a World.");
+      check_same(caller, *ranks_, "the model", tensors_.description());
+      check_same(caller, *ranks_, "the schedule", options.freezer ? options.freezer->table() : "");
+      check_same(caller, *ranks_, "the options",
+                 detail::concat("bucket_bytes ", options.bucket_bytes, "\nsync_buffers ",
+                                options.sync_buffers));
+    }
+    if (options.bucket_bytes < 1) {
+      fail(caller, "bucket_bytes is ", options.bucket_bytes, "; it must be at least 1.");
+    }
+    std::vector<at::Tensor> all;
+    for (const auto& entry : tensors_.parameters()) {
+      if (entry.tensor.is_complex()) {
+        fail(caller, detail::quote(entry.name), " is complex, which is not supported.");
+      }
+      all.push_back(entry.tensor);
+    }
+    for (const auto& entry : tensors_.buffers()) all.push_back(entry.tensor);
+    if (!ranks_) return;
+    separate_default_generators(caller, *ranks_, device_of(model_));
+    ranks_->transfer([&] { detail::broadcast_tensors(*ranks_, all, options.bucket_bytes); });
+  }
+
+  int64_t average(std::optional<double> weight) {
+    constexpr auto caller = "parallel::DataParallel::average_gradients";
+    const bool lacks_weight = begin_step(caller, weight);
+    StepReport own = report_after_backward(weight);
+    own.lacks_weight = lacks_weight;
+    return finish(StepReports(caller, ranks_, tensors_, std::move(own)), /*has_summed=*/false);
+  }
+
+  int64_t backward(const at::Tensor& loss, std::optional<double> weight) {
+    constexpr auto caller = "parallel::DataParallel::backward";
+    const bool lacks_weight = begin_step(caller, weight);
+    detail::GradientArrivals arrivals(ranks_ ? loss : at::Tensor());
+    std::vector<size_t> arriving;
+    for (const at::Tensor& leaf : arrivals.leaves()) {
+      if (const auto position = tensors_.position_of(leaf)) arriving.push_back(*position);
+    }
+    StepReport own = StepReport::of(tensors_, weight.value_or(1), std::move(arriving));
+    own.lacks_weight = lacks_weight;
+    const StepReports before(caller, ranks_, tensors_, std::move(own));
+    if (!ranks_) {
+      if (loss.defined()) loss.backward();
+      return finish(StepReports(caller, ranks_, tensors_, report_after_backward(weight)), false);
+    }
+
+    const auto expected = Cargo(tensors_, before, options_.bucket_bytes).whole;
+    if (!overlap_ || !overlap_->is_for(expected)) {
+      ranks_->transfer([&] { overlap_.emplace(*ranks_, expected, options_.bucket_bytes); });
+    }
+    detail::OverlappedSum& overlap = overlap_.value();
+    const auto failure =
+        overlap.run({loss, arrivals, before.share(), turns_of(expected, tensors_, before)});
+
+    own = report_after_backward(weight);
+    own.is_stale = overlap.is_stale();
+    if (failure)
+      own.failure = detail::concat("rank ", ranks_->rank, " failed: ", cause_of(failure));
+    const StepReports after(caller, ranks_, tensors_, std::move(own));
+    if (failure) std::rethrow_exception(failure);
+    for (const StepReport& report : after.all()) {
+      if (!report.failure.empty()) fail(caller, report.failure);
+    }
+    return finish(after, std::ranges::none_of(after.all(), &StepReport::is_stale));
+  }
+
+ private:
+  /// Returns whether the step needs a weight and has none.
+  bool begin_step(std::string_view caller, std::optional<double> weight) {
+    if (world_lifetime_.expired()) fail(caller, "the World or other Ranks has been destroyed.");
+    model_.check_alive(caller);
+    if (!tensors_.describes(model_)) {
+      tensors_ = ModelTensors(model_);
+      overlap_.reset();
+    }
+    return ranks_ && ranks_->shared_unevenly.exchange(false) && !weight;
+  }
+
+  StepReport report_after_backward(std::optional<double> weight) const {
+    StepReport own = StepReport::of(tensors_, weight.value_or(1));
+    own.ran_backward = std::ranges::any_of(tensors_.parameters(), [&](const auto& entry) {
+      return last_step_.is_new(entry.tensor.grad());
+    });
+    own.live_buffers = tensors_.live_buffers();
+    if (ranks_) own.add_scales(tensors_);
+    return own;
+  }
+
+  /// With `has_summed`, what `overlap_` holds is of the present gradients.
+  int64_t finish(const StepReports& reports, bool has_summed) {
+    reports.check_ran_backward();
+    int64_t bytes = 0;
+    if (ranks_) {
+      reports.agree_on_scales();
+      const int64_t size = options_.bucket_bytes;
+      const Cargo cargo(tensors_, reports, size);
+      std::vector<at::Tensor> buffers;
+      for (const size_t i : reports.all().front().live_buffers) {
+        if (options_.sync_buffers) buffers.push_back(tensors_.buffers()[i].tensor);
+      }
+      ranks_->transfer([&] {
+        make_dense(tensors_, reports);
+        bytes =
+            has_summed && overlap_.value().is_for(cargo.whole)
+                ? overlap_.value().deliver()
+                : detail::sum_tensors(*ranks_, gradients_of(cargo.whole), reports.share(), size);
+        bytes +=
+            detail::sum_rows_in_use(*ranks_, gradients_of(cargo.tables), reports.share(), size);
+        bytes += detail::broadcast_tensors(*ranks_, buffers, size);
+      });
+    }
+    last_step_.stamps.clear();
+    for (const auto& entry : tensors_.parameters()) last_step_.add(entry.tensor.grad());
+    return bytes;
+  }
+
+  Transport* ranks_;  // Null for one process.
+  std::weak_ptr<const void> world_lifetime_;
+  StoredModuleRef model_;
+  DataParallelOptions options_;
+  ModelTensors tensors_;
+  std::optional<detail::OverlappedSum> overlap_;
+  LastStep last_step_;
+};
+
+DataParallel::DataParallel(const Ranks& world, const StoredModuleRef& model,
+                           const DataParallelOptions& options)
+    : impl_(std::make_shared<Impl>(world, model, options)) {}
+
+int64_t DataParallel::average_gradients(std::optional<double> weight) const {
+  return impl_->average(weight);
+}
+
+int64_t DataParallel::backward(const at::Tensor& loss, std::optional<double> weight) const {
+  return impl_->backward(loss, weight);
 }
 
 }  // namespace thaw::parallel

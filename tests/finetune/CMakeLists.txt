@@ -12,3 +12,5 @@ target_link_options(finetune_faults PRIVATE -fno-sanitize=all)
 target_link_libraries(finetune_faults PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(test_finetune PRIVATE FINETUNE_FAULTS="$<TARGET_FILE:finetune_faults>")
 add_dependencies(test_finetune finetune_faults)
+target_compile_definitions(test_finetune PRIVATE
+  SIMULATED_DEVICE="$<TARGET_FILE:thaw_simulated_device>")

@@ -224,3 +224,26 @@ TEST_CASE_METHOD(EveryTask, "an adapter has its own flags, and goes with the run
   train("out", {"--max-steps", "1", "--overwrite"});
   CHECK(read_bytes(folder / "out/adapter/adapter_config.json") == "mine");
 }
+
+TEST_CASE_METHOD(EveryTask, "on a device the program waits only to read ten steps' losses",
+                 "[exports]") {
+  const auto [task, model] = GENERATE(table<TaskKind, std::string>({
+      {TaskKind::classify, "tiny-roberta"},
+      {TaskKind::tokens, "tiny-bert"},
+      {TaskKind::regress, "bert"},
+      {TaskKind::causal_lm, "gpt2"},
+  }));
+  CAPTURE(task, model);
+  use(task, model);
+  // Both runs end within the first epoch, so they differ by twenty steps alone.
+  const auto waits_in = [&](const std::string& steps) {
+    const auto file = folder / ("waits in " + steps);
+    train(steps,
+          flags + Flags{"--device", "simulated", "--batch-size", "2", "--micro-batch-size", "1",
+                        "--max-steps", steps, "--keep", "last"},
+          {.shell =
+               "export LD_PRELOAD=" SIMULATED_DEVICE " SIMULATED_WAITS='" + file.string() + "'"});
+    return std::ranges::count(read_bytes(file), '\n');
+  };
+  CHECK(waits_in("40") - waits_in("20") == 2);
+}

@@ -2,9 +2,9 @@
 //
 //     FAULT_FOLDER   only calls on paths in this folder count
 //     FAULT_AT       the number of the call, from 1
-//     FAULT_KIND     "full": it fails. "stays-full": so do all later ones. "kill": SIGKILL instead
-//     of
-//                    it, and only renames and removals count, since nothing else shows.
+//     FAULT_KIND     "full": it fails. "stays-full": so do all later ones. "kill": SIGKILL in its
+//                    place, and only renames and removals count, since nothing else shows.
+//     FAULT_NFS      if set, every file system says that it is NFS
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -13,7 +13,9 @@
 #include <string_view>
 
 #include <dlfcn.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 namespace {
@@ -63,6 +65,12 @@ ssize_t write(int descriptor, const void* bytes, size_t size) {
 
 int fsync(int descriptor) {
   return fails(path_of(descriptor), false) ? -1 : real(fsync, "fsync")(descriptor);
+}
+
+int fstatfs(int descriptor, struct statfs* system) noexcept {
+  const int status = real(fstatfs, "fstatfs")(descriptor, system);
+  if (!setting("FAULT_NFS").empty()) system->f_type = NFS_SUPER_MAGIC;
+  return status;
 }
 
 int mkdir(const char* path, mode_t mode) noexcept {

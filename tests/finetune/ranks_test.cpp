@@ -1,3 +1,5 @@
+#include <sys/file.h>
+
 #include <thaw/formats/read.h>
 #include <thaw/freeze/schedule.h>
 
@@ -109,4 +111,21 @@ TEST_CASE_METHOD(Program, "processes that cannot work together do not each train
   CHECK(outcome.status == 1);
   CHECK_THAT(outcome.output, ContainsSubstring("2 processes were started, but"));
   CHECK_FALSE(std::filesystem::exists(folder / "out"));
+}
+
+TEST_CASE_METHOD(Job,
+                 "a rank whose launcher tells it only that, as PMIx does, never trains alone") {
+  const auto alone = run("out", {}, {.shell = "export PMIX_RANK=1"});
+  CHECK(alone.status != 0);
+  CHECK_FALSE(std::filesystem::exists(folder / "out"));
+}
+
+TEST_CASE_METHOD(Program, "a folder on NFS is refused to a run on another machine") {
+  const RunOptions on_nfs{.shell = "export FAULT_NFS=1 LD_PRELOAD=" FINETUNE_FAULTS};
+  const int theirs = creat(folder.write("out/.thaw-run", "").c_str(), 0600);
+  REQUIRE(flock(theirs, LOCK_EX) == 0);
+  CHECK_THAT(run("out", {}, on_nfs).output, ContainsSubstring("another run is writing here"));
+  close(theirs);
+  train("out", {"--max-steps", "2"}, on_nfs);
+  train("out", {"--max-steps", "2", "--overwrite"}, on_nfs);
 }

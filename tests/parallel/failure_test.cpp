@@ -157,3 +157,56 @@ TEST_CASE("the last rank gives up while the others average", "[.gives-up]") {
   const auto to_print = world.give_up(world.rank() == 2 ? "no data" : "a later error");
   CHECK(to_print.value_or("nothing") == (world.rank() == 0 ? "rank 2: no data" : "nothing"));
 }
+
+TEST_CASE("a rank that lacks rank 0's checkpoint, or has another, is sent it", "[.all-ranks]") {
+  const auto& world = thaw::testing::shared_world();
+  const thaw::testing::TempDir own;
+  const thaw::testing::LogCapture quiet;
+  torch::nn::Linear model(100, 100);
+  model->weight.requires_grad_(false);  // So it has a file of its own.
+  const thaw::OneProcess alone;
+  const thaw::Checkpointer checkpoints(own.path(), model, {.ranks = &world});
+  const auto fill = [&](double value) {
+    for (const auto& parameter : model->parameters()) parameter.detach().fill_(value);
+  };
+  CHECK_FALSE(checkpoints.resume());
+  fill(1);
+  if (world.rank() == 1) thaw::Checkpointer(own.path(), model, {.ranks = &alone}).save({.step = 5});
+  CHECK_FAILS(checkpoints.resume(), "on the machine of rank 1, and none on that of rank 0");
+
+  fill(2);
+  checkpoints.save({.step = 5, .texts = {{"note", "first"}}});
+  fill(3);
+  CHECK(checkpoints.resume()->texts.at("note") == "first");
+  for (const auto& parameter : model->parameters())
+    CHECK_SAME(parameter, torch::full_like(parameter, 2));
+}
+
+TEST_CASE("the ranks of a machine share its cores, though MKL would give each one thread") {
+  const auto threads_of = [](int ranks, const std::vector<std::string>& variables) {
+    std::vector<std::string> words{"-u", "OMP_NUM_THREADS", "-u", "MKL_NUM_THREADS"};
+    words.insert(words.end(), variables.begin(), variables.end());
+    words.insert(words.begin(), "env");
+    if (ranks > 0) words.insert(words.end(), {THAW_MPIEXEC, "-n", std::to_string(ranks)});
+    words.insert(words.end(), {THAW_TEST_PROGRAM, "[tells-threads]"});
+    const auto job = thaw::testing::run_job(words);
+    INFO(job.output);
+    REQUIRE(job.succeeded);
+    return std::stoi(job.output.substr(job.output.find("threads: ") + 9));
+  };
+  const int alone = threads_of(0, {});
+  CHECK(threads_of(1, {}) == alone);
+  CHECK(threads_of(2, {}) == std::max(alone / 2, 1));
+  CHECK(threads_of(1, {"OMP_NUM_THREADS=1"}) == 1);
+}
+
+TEST_CASE("a rank tells its number of threads", "[.tells-threads]") {
+  const thaw::parallel::World world;
+  const int most = world.max(torch::get_num_threads());
+  CHECK(most == torch::get_num_threads());
+  if (world.rank() == 0) std::cout << "threads: " << most << '\n';
+}
+
+TEST_CASE("a World refuses a timeout that no link can meet") {
+  CHECK_FAILS(thaw::parallel::World({.link_timeout_seconds = 0}), "must be at least 1");
+}

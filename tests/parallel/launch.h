@@ -15,15 +15,10 @@ namespace thaw::testing {
 struct Job {
   bool succeeded;
   std::string output;
+  int status;
 };
 
-/// `variables` are NAME=VALUE. A job that hangs is ended after two minutes, and has failed.
-inline Job launch(int ranks, const std::string& filter,
-                  const std::vector<std::string>& variables = {}) {
-  std::vector<std::string> words{"env", "MPIEXEC_TIMEOUT=120"};
-  words.insert(words.end(), variables.begin(), variables.end());
-  words.insert(words.end(), {THAW_MPIEXEC, "-n", std::to_string(ranks), THAW_TEST_PROGRAM,
-                             "--order", "decl", filter});
+inline Job run_job(std::vector<std::string> words) {
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](auto& word) { return word.data(); });
 
@@ -39,12 +34,26 @@ inline Job launch(int ranks, const std::string& filter,
   }
   int status = 0;
   REQUIRE((child > 0 && waitpid(child, &status, 0) == child));
-  return {status == 0, read_bytes(log)};
+  return {status == 0, read_bytes(log), WIFEXITED(status) ? WEXITSTATUS(status) : -1};
+}
+
+/// `variables` are NAME=VALUE. A job that hangs is ended after two minutes, and has failed.
+inline Job launch(int ranks, const std::string& filter,
+                  const std::vector<std::string>& variables = {}) {
+  std::vector<std::string> words{"env", "MPIEXEC_TIMEOUT=120"};
+  words.insert(words.end(), variables.begin(), variables.end());
+  words.insert(words.end(), {THAW_MPIEXEC, "-n", std::to_string(ranks), THAW_TEST_PROGRAM,
+                             "--order", "decl", filter});
+  return run_job(std::move(words));
 }
 
 /// For the hidden cases that share a job.
 inline const parallel::World& shared_world() {
-  static const parallel::World world;
+  static const parallel::World world([] {
+    const char* const given = std::getenv("DEVICE_BUFFERS");
+    return parallel::WorldOptions{.device_buffers =
+                                      given ? std::optional(*given == '1') : std::nullopt};
+  }());
   return world;
 }
 

@@ -1,12 +1,11 @@
 // Training one model on several ranks, each with its share of every batch:
 //
 //     const auto rows = world.share(sampler.batch(step, batch_size));
-//     if (!rows.empty()) mean_loss(rows).backward();
-//     parallel.average_gradients(rows.size());
+//     parallel.backward(rows.empty() ? torch::Tensor() : mean_loss(rows), rows.size());
 //     optimizer.step();
 //
-// It installs no hook and fixes no set of parameters: each step sends what is trainable then. The
-// World and the model must outlive it, and all ranks must make each call.
+// It leaves no hook on the model and fixes no set of parameters: each step sends what is trainable
+// then. The World and the model must outlive it, and all ranks must make each call.
 #pragma once
 
 #include <cstdint>
@@ -38,8 +37,8 @@ struct DataParallelOptions {
 /// with a OneProcess.
 class THAW_API DataParallel {
  public:
-  /// Checks that all ranks have the same model, and gives them rank 0's weights and buffers. Ranks
-  /// whose default generator is in the state of a lower rank's get a seed of their own for dropout.
+  /// Checks that all ranks have the same model, and gives them rank 0's weights and buffers. A
+  /// default generator that is in the state of a lower rank's gets a seed of its own for dropout.
   DataParallel(const Ranks& world, const StoredModuleRef& model,
                const DataParallelOptions& options = {});
 
@@ -52,14 +51,17 @@ class THAW_API DataParallel {
   /// a call before which no rank has run a backward pass.
   int64_t average_gradients(std::optional<double> weight = std::nullopt) const;
 
- private:
-  struct LastStep;
+  /// `loss.backward()` and then average_gradients(weight), with the same result, but each gradient
+  /// sets out as soon as it is complete. `loss` is that of the step's last backward pass; earlier
+  /// ones are plain and exchange nothing. A rank that has none gives an undefined tensor. If the
+  /// pass fails on one rank, it is an error on all.
+  ///
+  /// It keeps a second copy of the gradients. Hooks must not use the World during the pass.
+  int64_t backward(const at::Tensor& loss, std::optional<double> weight = std::nullopt) const;
 
-  detail::Transport* transport_;  // Null for one process.
-  std::weak_ptr<const void> world_lifetime_;
-  StoredModuleRef model_;
-  DataParallelOptions options_;
-  std::shared_ptr<LastStep> last_step_;
+ private:
+  class Impl;
+  std::shared_ptr<Impl> impl_;
 };
 
 }  // namespace thaw::parallel

@@ -6,6 +6,7 @@
 
 #include "core/files.h"
 #include "core/launcher.h"
+#include "train/checkpoint/delivery.h"
 #include "train/checkpoint/frozen.h"
 #include "train/checkpoint/parts.h"
 #include "train/checkpoint/retention.h"
@@ -143,25 +144,26 @@ struct Checkpointer::Run {
     return entry.path;
   }
 
-  /// No rank changes anything unless all can. `stored` is opened on those that have not yet.
+  /// No rank changes anything unless all can. Rank 0 may have `opened` it already.
   Progress load(std::string_view caller, const fs::path& path,
-                std::optional<StoredCheckpoint> stored) const {
+                std::optional<StoredCheckpoint> opened) const {
     const Ranks& all = ranks(caller);
+    const StoredCheckpoint stored = detail::open_on_all_ranks(
+        caller, all, path, detail::own_state_of(parts), std::move(opened));
     std::vector<Stateful::Commit> commits;
     Progress progress;
     detail::run_on_all_ranks(caller, all, [&] {
-      if (!stored) stored.emplace(caller, path, detail::own_state_of(parts));
-      const auto changes = detail::list_changes(stored->manifest().settings, options.settings);
+      const auto changes = detail::list_changes(stored.manifest().settings, options.settings);
       if (!changes.empty()) fail(caller, path, " was saved with other settings: ", changes, ".");
-      commits = detail::prepare_parts(caller, *stored, all.rank(), parts);
-      progress = stored->manifest().progress;
-      progress.tensors = stored->part(caller, detail::part_name::tensors).clone();
+      commits = detail::prepare_parts(caller, stored, all.rank(), parts);
+      progress = stored.manifest().progress;
+      progress.tensors = stored.part(caller, detail::part_name::tensors).clone();
     });
     detail::run_on_all_ranks(caller, all, [&] {
       for (const auto& commit : commits) commit();
       if (all.rank() > 0) return;
-      warn_if_inexact(stored->manifest(), all.size());
-      for (const auto& damage : stored->made_up_for()) {
+      warn_if_inexact(stored.manifest(), all.size());
+      for (const auto& damage : stored.made_up_for()) {
         detail::log(LogLevel::warning, "In ", path, ", ", damage,
                     ". The model already had that weight.");
       }
@@ -221,7 +223,16 @@ std::optional<Progress> Checkpointer::resume() const {
     stored = latest_whole(caller, run_->folder, detail::own_state_of(run_->parts));
     return stored ? stored->path().filename().string() : "";
   });
-  if (name.empty()) return std::nullopt;
+  if (name.empty()) {
+    detail::run_on_all_ranks(caller, ranks, [&] {
+      if (ranks.rank() == 0 ||
+          !latest_whole(caller, run_->folder, detail::own_state_of(run_->parts)))
+        return;
+      fail(caller, run_->folder, " has a checkpoint on the machine of rank ", ranks.rank(),
+           ", and none on that of rank 0. Start rank 0 there, or copy the folder to its machine.");
+    });
+    return std::nullopt;
+  }
   auto progress = run_->load(caller, run_->folder / name, std::move(stored));
   if (ranks.rank() == 0)
     detail::log(LogLevel::info, "Resumed from ", run_->shown_folder() / name, ".");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/files.h"
 #include "core/json.h"
 #include "core/messages.h"
 #include "train/checkpoint/optimizer_state.h"
@@ -94,7 +95,12 @@ std::string manifest_text(std::string_view caller, const Manifest& manifest) try
 }
 
 Manifest read_manifest(std::string_view caller, const std::filesystem::path& file) {
-  const Json json = read_json(caller, file);
+  return parse_manifest(caller, read_file(caller, file, max_json_bytes), file);
+}
+
+Manifest parse_manifest(std::string_view caller, std::string_view text,
+                        const std::filesystem::path& file) {
+  const Json json = parse_json(caller, std::string(text), concat(file));
   Manifest manifest;
   try {
     auto& progress = manifest.progress;

@@ -54,6 +54,8 @@ struct Manifest {
 std::string manifest_text(std::string_view caller, const Manifest& manifest);
 /// Of this version or an earlier one.
 Manifest read_manifest(std::string_view caller, const std::filesystem::path& file);
+Manifest parse_manifest(std::string_view caller, std::string_view text,
+                        const std::filesystem::path& file);
 
 /// Whether the manifest can be read and has a later version than this library writes.
 bool is_newer_format(const std::filesystem::path& file);

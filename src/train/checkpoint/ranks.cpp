@@ -52,7 +52,7 @@ std::optional<std::string> Ranks::give_up(std::string_view cause) const {
   return transport() ? transport()->give_up(cause) : std::string(cause);
 }
 
-int launched_processes() { return detail::launched_size(); }
+int launched_processes() { return detail::least_launched(); }
 
 std::vector<double> detail::normalize_weights(std::string_view caller,
                                               std::vector<double> weights) {

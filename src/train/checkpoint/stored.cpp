@@ -52,10 +52,9 @@ StoredCheckpoint::StoredCheckpoint(std::string_view caller, fs::path path, OwnSt
   if (is_missing(path_ / checksums_file)) {
     throw DamagedCheckpoint(caller, path_, concat(checksums_file, " is missing"));
   }
-  const auto checksums = read_checksums(caller, path_ / checksums_file);
+  checksums_ = read_checksums(caller, path_ / checksums_file);
   const auto verify = [&](const std::string& name) {
-    if (const auto damage = try_open(caller, name, checksums))
-      throw DamagedCheckpoint(caller, path_, *damage);
+    if (const auto damage = try_open(caller, name)) throw DamagedCheckpoint(caller, path_, *damage);
   };
   for (const auto& name : usual_files()) verify(name);
   try {
@@ -66,12 +65,18 @@ StoredCheckpoint::StoredCheckpoint(std::string_view caller, fs::path path, OwnSt
   for (const auto& [name, part] : manifest_.parts) {
     if (part.has_tensors) verify(part_file(name));
   }
-  for (const auto& [name, _] : manifest_.frozen) open_frozen(caller, name, checksums);
+  for (const auto& [name, _] : manifest_.frozen) open_frozen(caller, name);
 }
 
+StoredCheckpoint::StoredCheckpoint(std::string_view caller, fs::path path, OwnState own_state,
+                                   std::map<std::string, Source> files)
+    : path_(std::move(path)),
+      own_state_(std::move(own_state)),
+      manifest_(parse_manifest(caller, files.at(manifest_file).bytes(), path_ / manifest_file)),
+      files_(std::move(files)) {}
+
 std::optional<std::string> StoredCheckpoint::try_open(std::string_view caller,
-                                                      const std::string& name,
-                                                      const Checksums& checksums) {
+                                                      const std::string& name) {
   if (files_.contains(name)) return std::nullopt;
   if (!is_plain_file_name(name) || is_missing(path_ / name)) return printable(name) + " is missing";
   const Source source = [&] {
@@ -81,19 +86,17 @@ std::optional<std::string> StoredCheckpoint::try_open(std::string_view caller,
       fail(caller, error.cause());
     }
   }();
-  if (!checksums.contains(name) || checksums.at(name) != file_checksum(caller, path_ / name)) {
+  if (!checksums_.contains(name) || checksums_.at(name) != file_checksum(caller, path_ / name)) {
     return printable(name) + " does not match its checksum";
   }
   files_.emplace(name, source);
   return std::nullopt;
 }
 
-void StoredCheckpoint::open_frozen(std::string_view caller, const std::string& part,
-                                   const Checksums& checksums) {
+void StoredCheckpoint::open_frozen(std::string_view caller, const std::string& part) {
   std::optional<StateDict> own;
   for (const auto& [name, weight] : manifest_.frozen.at(part)) {
-    const auto damage =
-        weight.file.empty() ? std::nullopt : try_open(caller, weight.file, checksums);
+    const auto damage = weight.file.empty() ? std::nullopt : try_open(caller, weight.file);
     if (!damage) continue;
     if (!own) own = own_state_(part);
     if (!own->contains(name) || fingerprint_of(own->at(name)) != weight.fingerprint) {

@@ -59,9 +59,14 @@ class StoredCheckpoint {
   /// Several checkpoints share the file of a frozen weight, so its loss would be that of them all.
   /// It is therefore no damage while the program holds that very weight.
   StoredCheckpoint(std::string_view caller, std::filesystem::path path, OwnState own_state);
+  /// From the `files` of one that another process has verified.
+  StoredCheckpoint(std::string_view caller, std::filesystem::path path, OwnState own_state,
+                   std::map<std::string, Source> files);
 
   const std::filesystem::path& path() const { return path_; }
   const Manifest& manifest() const { return manifest_; }
+  const std::map<std::string, Source>& files() const { return files_; }
+  const std::map<std::string, std::string>& checksums() const { return checksums_; }
   /// What is wrong with the files that the program makes up for, as clauses.
   const std::vector<std::string>& made_up_for() const { return made_up_for_; }
 
@@ -70,15 +75,13 @@ class StoredCheckpoint {
   StateDict part(std::string_view caller, const std::string& name) const;
 
  private:
-  using Checksums = std::map<std::string, std::string>;
-
   /// Opens the file if it is whole, and else says what is wrong with it.
-  std::optional<std::string> try_open(std::string_view caller, const std::string& name,
-                                      const Checksums& checksums);
-  void open_frozen(std::string_view caller, const std::string& part, const Checksums& checksums);
+  std::optional<std::string> try_open(std::string_view caller, const std::string& name);
+  void open_frozen(std::string_view caller, const std::string& part);
 
   std::filesystem::path path_;
   OwnState own_state_;
+  std::map<std::string, std::string> checksums_;
   Manifest manifest_;
   std::map<std::string, Source> files_;
   std::vector<std::string> made_up_for_;

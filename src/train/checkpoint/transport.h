@@ -31,14 +31,20 @@ class THAW_API Transport {
   /// Runs `moves`, the calls of sum and broadcast that an exchange agreed on. If it throws, the
   /// other ranks can no longer be told, so the whole job is ended.
   virtual void transfer(c10::function_ref<void()> moves) const = 0;
-  /// In place, on contiguous CPU tensors. sum takes float32 and float64; broadcast is from rank 0.
+  /// In place, on flat tensors of a device that it takes. sum takes float32 and float64; broadcast
+  /// is from rank 0.
   virtual void sum(const at::Tensor& flat) const = 0;
   virtual void broadcast(const at::Tensor& flat) const = 0;
+  virtual bool takes(at::Device device) const = 0;
 
   int rank = 0;
   int size = 1;
   int local_rank = 0;
   int local_size = 1;
+  /// Whether another thread may move tensors, while the one that made it makes no call.
+  bool serves_any_thread = false;
+  /// Such a thread is at work, and should leave the processor to a backward pass.
+  std::atomic<bool> is_in_backward = false;
   /// A batch to train on was divided unevenly, and no gradients have been averaged since.
   std::atomic<bool> shared_unevenly = false;
 };

@@ -151,14 +151,13 @@ double GradScaler::current_scale() const {
 
 void GradScaler::check_scaled(std::string_view caller,
                               const std::vector<at::Tensor>& parameters) const {
-  if (has_scaled_) return;
-  for (const auto& parameter : parameters) {
-    // A rank without a batch has the others' gradients, with their scale.
-    if (detail::scale_of_gradient(parameter).factor.defined()) continue;
-    fail(caller,
-         "it has not scaled any loss, so it would shrink gradients that were never scaled. ",
-         "Call backward on scale(loss).");
-  }
+  // A rank without a batch has the others' gradients, with their scale.
+  const auto is_scaled = [](const at::Tensor& parameter) {
+    return detail::scale_of_gradient(parameter).factor.defined();
+  };
+  if (has_scaled_ || parameters.empty() || std::ranges::any_of(parameters, is_scaled)) return;
+  fail(caller, "it has not scaled any loss, so it would shrink gradients that were never scaled. ",
+       "Call backward on scale(loss).");
 }
 
 void GradScaler::move_to(at::Device device) {
