@@ -22,7 +22,7 @@ namespace {
 namespace bench = thaw::bench;
 
 constexpr int64_t tokens_per_row = 16;
-constexpr int rounds = 11;
+constexpr int rounds = 15;
 constexpr double link_bytes_per_second = 10e9 / 8;
 
 std::string milliseconds(double seconds) { return bench::fixed(seconds * 1e3, 1) + " ms"; }
@@ -39,6 +39,7 @@ class Comparison {
           thaw::FreezeSchedule::unfreeze_at(
               {{"embeddings, encoder.layer.0, encoder.layer.1, encoder.layer.2, encoder.layer.3",
                 thaw::never}}));
+      freezer_->apply(0);
     }
     parallel_.emplace(world_, encoder_);
     optimizer_.emplace(encoder_->parameters());
@@ -55,14 +56,16 @@ class Comparison {
       }));
       alone.push_back(step_alone(rows, alone.empty() ? 0 : alone.back()));
     }
-    const auto rate = [](int64_t count, const std::vector<double>& seconds) {
-      // The first round warms up.
-      return static_cast<double>(count) / bench::median({seconds.begin() + 1, seconds.end()});
+    // Of each round by itself, since a machine's speed drifts. The first one warms up.
+    const auto ratio = [&](const std::vector<double>& together) {
+      std::vector<double> ratios;
+      for (int round = 1; round <= rounds; ++round)
+        ratios.push_back(alone[round] / together[round]);
+      return bench::ratio(bench::median(ratios) * static_cast<double>(2 * rows_each) /
+                          static_cast<double>(rows));
     };
-    const double one = rate(rows, alone);
     return {trains_, std::to_string(rows) + ", 2 x " + std::to_string(rows_each),
-            bench::fixed(one, 0) + "/s", bench::ratio(rate(2 * rows_each, during) / one),
-            bench::ratio(rate(2 * rows_each, after) / one)};
+            milliseconds(bench::median(alone)), ratio(during), ratio(after)};
   }
 
   /// For 32 rows on each of so many ranks: what a step exchanges, and how long a rank's link is
@@ -134,7 +137,8 @@ int main(int argc, char** argv) {
     Comparison comparison(world, trains);
     speeds.push_back(comparison.speed(32, 32));
     if (trains == "everything") {
-      speeds.insert(speeds.end(), {comparison.speed(32, 16), comparison.speed(128, 64)});
+      speeds.insert(speeds.end(), {comparison.speed(64, 64), comparison.speed(128, 64),
+                                   comparison.speed(32, 16)});
     }
     traffic.push_back(comparison.traffic());
   }

@@ -14,7 +14,7 @@
 namespace thaw::detail {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepReport, model, weight, lacks_weight, parameters, arriving,
-                                   failure, ran_backward, is_stale, live_buffers, scales,
+                                   is_on_cpu, failure, ran_backward, is_stale, live_buffers, scales,
                                    has_unscaled)
 
 void check_same(std::string_view caller, Transport& ranks, std::string_view what,
@@ -38,6 +38,7 @@ StepReport StepReport::of(const ModelTensors& tensors, double weight,
                           std::vector<size_t> arriving) {
   StepReport report{.model = tensors.hash(), .weight = weight, .arriving = std::move(arriving)};
   for (const auto& entry : tensors.parameters()) {
+    report.is_on_cpu = report.is_on_cpu && entry.tensor.is_cpu();
     report.parameters += !entry.tensor.requires_grad()                 ? frozen
                          : weight > 0 && entry.tensor.grad().defined() ? used
                                                                        : unused;

@@ -32,6 +32,7 @@ struct StepReport {
   std::string parameters;     ///< One of those marks for each.
   /// Before a backward pass: the parameters that it will reach, in its order.
   std::vector<size_t> arriving;
+  bool is_on_cpu = true;
 
   // The rest is for after the pass.
   std::string failure;

@@ -5,6 +5,8 @@
 
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/mul.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <c10/util/FunctionRef.h>
 
 #include "compat/host.h"
@@ -30,12 +32,14 @@ int64_t send_in_turn(const Transport& ranks, const std::vector<at::Tensor>& tens
     const bool is_whole = plan.members.size() == 1 && first.is_cpu() && first.is_contiguous() &&
                           first.scalar_type() == plan.dtype;
     Bucket bucket(ranks, plan, tensors, is_whole ? first.detach().view(-1) : at::Tensor());
-    const size_t copies = is_whole ? 0 : plan.members.size();
-    for (size_t i = 0; i < copies; ++i) bucket.slot(i).copy_(tensors[plan.members[i]]);
-    bucket.seal(factor);
+    for (size_t i = 0; i < plan.members.size() && !(is_whole && factor == 1); ++i) {
+      bucket.fill(i, tensors[plan.members[i]], factor);
+    }
+    bucket.seal();
     (ranks.*send)(bucket.message());
     bucket.open();
-    for (size_t i = 0; i < copies; ++i) take(tensors[plan.members[i]], bucket.slot(i));
+    for (size_t i = 0; i < plan.members.size() && !is_whole; ++i)
+      take(tensors[plan.members[i]], bucket.slot(i));
     bytes += plan.bytes;
   }
   return bytes;
@@ -79,12 +83,20 @@ Bucket::Bucket(const Transport& ranks, const BucketPlan& plan,
   }
 }
 
-void Bucket::note_filling() {
+void Bucket::fill(size_t member, const at::Tensor& values, double factor) {
+  at::Tensor& slot = slots_[member];
+  if (!values.defined()) {
+    slot.zero_();
+  } else if (factor == 1) {
+    slot.copy_(values);
+  } else {
+    at::mul_out(slot, values.to(slot.options()), at::scalar_tensor(factor, slot.scalar_type()));
+  }
   const auto stream = present_stream(flat_.device());
   if (stream && std::ranges::count(filling_, *stream) == 0) filling_.push_back(*stream);
 }
 
-void Bucket::seal(double factor) {
+void Bucket::seal() {
   const auto stream = present_stream(flat_.device());
   for (const c10::Stream& other : std::exchange(filling_, {})) {
     if (other == stream) continue;
@@ -92,7 +104,6 @@ void Bucket::seal(double factor) {
     filled.record(other);
     filled.block(stream.value());
   }
-  if (factor != 1) flat_.mul_(factor);
   if (!message_.is_same(flat_)) message_.copy_(flat_, /*non_blocking=*/stream.has_value());
   if (stream) sealed_.emplace(stream->device_type()).record(*stream);
 }
@@ -117,8 +128,8 @@ int64_t sum_rows_in_use(const Transport& ranks, const std::vector<at::Tensor>& t
                         int64_t bucket_bytes) {
   int64_t bytes = 0;
   for (const at::Tensor& table : tables) {
-    // any() would first copy the whole table to bools.
-    const at::Tensor users = table.amax(1).logical_or(table.amin(1)).to(at::kCPU, at::kFloat);
+    // In one pass. any() would first copy the whole table to bools.
+    const at::Tensor users = table.contiguous().view(at::kByte).amax(1).to(at::kCPU, at::kFloat);
     ranks.sum(users);
     bytes += static_cast<int64_t>(users.nbytes());
     const at::Tensor rows = to_device(users.nonzero().view(-1), table.device());

@@ -35,10 +35,10 @@ class Bucket {
 
   /// The place of a member, in its shape.
   const at::Tensor& slot(size_t member) const { return slots_[member]; }
-  /// Notes that the present stream has been told to fill a slot.
-  void note_filling();
-  /// Multiplies the slots by `factor` and readies the message. It does not wait for a device.
-  void seal(double factor);
+  /// Puts `factor` times `values` there, which may be undefined for zeros.
+  void fill(size_t member, const at::Tensor& values, double factor);
+  /// Readies the message. It does not wait for a device.
+  void seal();
   /// For the transport, on any thread. It waits for what `seal` has asked of the device.
   const at::Tensor& message() const;
   /// Brings the message back into the slots.
@@ -47,7 +47,7 @@ class Bucket {
  private:
   at::Tensor flat_, message_;
   std::vector<at::Tensor> slots_;
-  std::vector<c10::Stream> filling_;
+  std::vector<c10::Stream> filling_;  // Those that `fill` has used.
   std::optional<c10::Event> sealed_;
 };
 

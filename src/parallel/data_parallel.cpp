@@ -3,6 +3,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/zeros_like.h>
+#include <c10/util/ScopeExit.h>
 
 #include <thaw/freeze/freezer.h>
 #include <thaw/parallel/data_parallel.h>
@@ -185,16 +186,14 @@ class DataParallel::Impl {
       return finish(StepReports(caller, ranks_, tensors_, report_after_backward(weight)), false);
     }
 
-    const auto expected = Cargo(tensors_, before, options_.bucket_bytes).whole;
-    if (!overlap_ || !overlap_->is_for(expected)) {
-      ranks_->transfer([&] { overlap_.emplace(*ranks_, expected, options_.bucket_bytes); });
-    }
-    detail::OverlappedSum& overlap = overlap_.value();
-    const auto failure =
-        overlap.run({loss, arrivals, before.share(), turns_of(expected, tensors_, before)});
+    // Between the CPUs of one machine, a message is only more work for the cores that compute. It
+    // is least work afterwards, with one bucket that stays in the cache.
+    const bool overlaps = ranks_->local_size < ranks_->size ||
+                          !std::ranges::all_of(before.all(), &StepReport::is_on_cpu);
+    const auto failure = overlaps ? run_overlapped(loss, arrivals, before) : run_plainly(loss);
 
     own = report_after_backward(weight);
-    own.is_stale = overlap.is_stale();
+    own.is_stale = !overlaps || overlap_->is_stale();
     if (failure)
       own.failure = detail::concat("rank ", ranks_->rank, " failed: ", cause_of(failure));
     const StepReports after(caller, ranks_, tensors_, std::move(own));
@@ -215,6 +214,27 @@ class DataParallel::Impl {
       overlap_.reset();
     }
     return ranks_ && ranks_->shared_unevenly.exchange(false) && !weight;
+  }
+
+  /// These two return what the pass has thrown.
+  std::exception_ptr run_plainly(const at::Tensor& loss) const {
+    ranks_->is_in_backward = true;
+    const auto done = c10::make_scope_exit([&] { ranks_->is_in_backward = false; });
+    try {
+      if (loss.defined()) loss.backward();
+    } catch (...) {
+      return std::current_exception();
+    }
+    return nullptr;
+  }
+
+  std::exception_ptr run_overlapped(const at::Tensor& loss, detail::GradientArrivals& arrivals,
+                                    const StepReports& reports) {
+    const auto expected = Cargo(tensors_, reports, options_.bucket_bytes).whole;
+    if (!overlap_ || !overlap_->is_for(expected)) {
+      ranks_->transfer([&] { overlap_.emplace(*ranks_, expected, options_.bucket_bytes); });
+    }
+    return overlap_->run({loss, arrivals, reports.share(), turns_of(expected, tensors_, reports)});
   }
 
   StepReport report_after_backward(std::optional<double> weight) const {

@@ -47,13 +47,9 @@ void OverlappedSum::put(size_t parameter) {
   const at::NoGradGuard no_grad;
   const at::Tensor& gradient = parameters_[parameter].grad();
   Bucket& bucket = buckets_[member.bucket];
-  if (share_ > 0 && gradient.defined()) {
-    bucket.slot(member.slot).copy_(gradient.to_dense());
-  } else {
-    bucket.slot(member.slot).zero_();
-  }
-  bucket.note_filling();
-  if (missing_[member.bucket] == 1) bucket.seal(share_);
+  const bool counts = share_ > 0 && gradient.defined();
+  bucket.fill(member.slot, counts ? gradient.to_dense() : at::Tensor(), share_);
+  if (missing_[member.bucket] == 1) bucket.seal();
   member = {member.bucket, member.slot, true, WeakTensor(gradient), version_of(gradient)};
   if (--missing_[member.bucket] == 0) filled_.notify_one();
 }

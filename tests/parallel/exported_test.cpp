@@ -1,5 +1,5 @@
 #include "exported/support.h"
-#include "parallel/launch.h"
+#include "parallel/counting_ranks.h"
 
 namespace {
 
@@ -41,7 +41,7 @@ thaw::StateDict train_tagger(const thaw::Ranks& ranks, bool adapts, bool overlap
 
 TEST_CASE("an exported model, or its adapter, trains on several ranks as on one", "[.all-ranks]") {
   const bool adapts = GENERATE(false, true);
-  const auto together = train_tagger(thaw::testing::shared_world(), adapts, GENERATE(false, true));
+  const auto together = train_tagger(thaw::testing::CountingRanks(), adapts, GENERATE(false, true));
   if (adapts) CHECK(together.at("blocks.0.qkv.lora_B").any().item<bool>());
   thaw::testing::check_all_close(together, train_tagger(thaw::OneProcess(), adapts, false), 1e-5);
 }

@@ -1,12 +1,12 @@
 // DataParallel::backward, which exchanges gradients during the pass.
 #include <thaw/thaw.h>
 
-#include "parallel/launch.h"
-#include "train/checkpoint/transport.h"
+#include "parallel/counting_ranks.h"
 
 namespace {
 
 using thaw::parallel::DataParallel;
+using thaw::testing::CountingRanks;
 using thaw::testing::shared_world;
 using torch::Tensor;
 
@@ -22,46 +22,6 @@ struct Tower : torch::nn::Module {
     const Tensor hidden = lower(table(torch::tensor({row, row + 5}).to(lower->weight.device())));
     return head(row == 0 ? rare(hidden.tanh()) : hidden.tanh()).sub(1).square().mean();
   }
-};
-
-/// A world that counts its sums, also those of another thread.
-class CountingRanks final : public thaw::Ranks, thaw::detail::Transport {
- public:
-  CountingRanks() {
-    Transport::rank = real_.rank;
-    Transport::size = real_.size;
-    serves_any_thread = real_.serves_any_thread;
-  }
-
-  int rank() const override { return real_.rank; }
-  int size() const override { return real_.size; }
-  std::vector<std::string> all_gather(std::string_view bytes) const override {
-    return shared_world().all_gather(bytes);
-  }
-
-  mutable std::atomic<int> sums = 0, sums_on_device = 0, sums_of_pageable = 0;
-  size_t exchanged_bytes = 0;
-
- private:
-  Transport* transport() const override { return const_cast<CountingRanks*>(this); }
-  std::vector<std::string> exchange(std::string_view caller, std::string_view bytes) override {
-    exchanged_bytes += bytes.size();
-    return real_.exchange(caller, bytes);
-  }
-  std::optional<std::string> give_up(std::string_view cause) override {
-    return real_.give_up(cause);
-  }
-  void transfer(c10::function_ref<void()> moves) const override { real_.transfer(moves); }
-  void broadcast(const Tensor& flat) const override { real_.broadcast(flat); }
-  bool takes(torch::Device device) const override { return real_.takes(device); }
-  void sum(const Tensor& flat) const override {
-    real_.sum(flat);
-    sums_on_device += flat.is_cpu() ? 0 : 1;
-    sums_of_pageable += flat.is_cpu() && !flat.is_pinned() ? 1 : 0;
-    ++sums;
-  }
-
-  Transport& real_ = *Transport::of(shared_world());
 };
 
 /// Batches of 1 to 7 rows, each a pass of its own, with a loss scale. "lower" thaws at step 3.
@@ -125,6 +85,7 @@ TEST_CASE("backward gives the bits and the bytes of average_gradients", "[.all-r
   const int64_t bucket_bytes = GENERATE(1, 300, 1 << 20);
   const Tensor during = train_tower(shared_world(), true, bucket_bytes);
   CHECK_SAME(during, train_tower(shared_world(), false, bucket_bytes));
+  CHECK_SAME(during, train_tower(CountingRanks(), true, bucket_bytes));
   const Tensor alone = train_tower(thaw::OneProcess(), true, bucket_bytes);
   CHECK_CLOSE(during.slice(0, 0, -1), alone.slice(0, 0, -1), 1e-5);
 }
@@ -154,7 +115,7 @@ TEST_CASE("a gradient is summed while the pass goes on, and only in the last pas
 }
 
 TEST_CASE("a pass that does not go as its graph foretold is still averaged", "[.all-ranks]") {
-  const auto& world = shared_world();
+  const CountingRanks world;
   Pair model;
   const Tensor apart = model.register_parameter("apart", torch::ones({2}));
   const DataParallel parallel(world, model, {.bucket_bytes = 1});
@@ -179,7 +140,9 @@ TEST_CASE("a pass that does not go as its graph foretold is still averaged", "[.
 }
 
 TEST_CASE("a pass that fails on one rank fails on all, and they can go on", "[.all-ranks]") {
-  const auto& world = shared_world();
+  const CountingRanks apart;
+  const thaw::Ranks& world =
+      GENERATE(false, true) ? static_cast<const thaw::Ranks&>(apart) : shared_world();
   Pair model;
   const DataParallel parallel(world, model, {.bucket_bytes = 1});
   Meddle::in_backward = [&](const Tensor& gradient) {
@@ -190,8 +153,9 @@ TEST_CASE("a pass that fails on one rank fails on all, and they can go on", "[.a
               world.rank() == 1 ? "out of memory" : "rank 1 failed: out of memory");
   CHECK_SAME(model.upper.grad(), torch::full({2}, world.rank() + 1.0));
 
-  Meddle::in_backward = [&](const Tensor& gradient) { return gradient * world.mean(1); };
-  CHECK_FAILS(parallel.backward(model.loss()), "busy with DataParallel::backward");
+  Meddle::in_backward = [&](const Tensor& gradient) { return gradient * shared_world().mean(1); };
+  CHECK_FAILS(DataParallel(shared_world(), model).backward(model.loss()),
+              "busy with DataParallel::backward");
 
   model.zero_grad();
   Meddle::in_backward = [](const Tensor& gradient) { return gradient; };

@@ -56,7 +56,8 @@ class THAW_API DataParallel {
   /// ones are plain and exchange nothing. A rank that has none gives an undefined tensor. If the
   /// pass fails on one rank, it is an error on all.
   ///
-  /// It keeps a second copy of the gradients. Hooks must not use the World during the pass.
+  /// That takes a second copy of the gradients. Between the CPUs of one machine it would gain
+  /// nothing, and they set out after the pass. Hooks must not use the World during it.
   int64_t backward(const at::Tensor& loss, std::optional<double> weight = std::nullopt) const;
 
  private:

@@ -222,7 +222,7 @@ class Communicator final : public Transport {
       if (done != 0) return;
       if (asked % 16 != 0) continue;
       const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - began;
-      if (waiting == Waiting::for_ranks && (is_in_backward || waited > 2ms)) {
+      if (waiting == Waiting::for_ranks && (is_in_backward || waited > 20ms)) {
         std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 32, 1ms));
       } else if (is_in_backward) {
         std::this_thread::sleep_for(100us);

@@ -43,7 +43,7 @@ class THAW_API Transport {
   int local_size = 1;
   /// Whether another thread may move tensors, while the one that made it makes no call.
   bool serves_any_thread = false;
-  /// Such a thread is at work, and should leave the processor to a backward pass.
+  /// DataParallel is running a backward pass, to which such a thread should leave the processor.
   std::atomic<bool> is_in_backward = false;
   /// A batch to train on was divided unevenly, and no gradients have been averaged since.
   std::atomic<bool> shared_unevenly = false;
