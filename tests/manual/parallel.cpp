@@ -21,4 +21,10 @@ TEST_CASE_METHOD(Page, "parallel.md") {
 #include "parallel/1.inc"
   CHECK(mean_loss({0, 1, 2}).item<double>() < before / 2);
   CHECK(thaw::list_checkpoints("run").size() == 1);
+
+  const std::vector<size_t> rows{0, 1};
+  optimizer.zero_grad();
+#include "parallel/2.inc"
+  CHECK_SAME(model->head->bias.grad(),
+             torch::autograd::grad({mean_loss(rows)}, {model->head->bias})[0]);
 }

@@ -18,6 +18,16 @@ TEST_CASE_METHOD(Page, "models.md") {
   }
 }
 
+TEST_CASE_METHOD(Page, "gpus.md") {
+  const auto device = torch::cuda::is_available() ? torch::kCUDA : torch::kCPU;
+  const auto folder = fixture("models/tiny-bert");
+  const auto tokenizer = thaw::text::load_tokenizer(folder);
+  const auto labels = torch::tensor({0, 1});
+#include "gpus/1.inc"
+  CHECK(loss.item<double>() == Catch::Approx(std::log(2)));
+  CHECK(model->head->weight.any().item<bool>());
+}
+
 TEST_CASE_METHOD(Page, "tokenizers.md") {
   const auto folder = fixture("models/tiny-xlm-roberta");
   auto encoder = thaw::text::load_encoder(folder);
