@@ -13,9 +13,9 @@
 
 namespace thaw::detail {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepReport, model, weight, lacks_weight, parameters, arriving,
-                                   is_on_cpu, failure, ran_backward, is_stale, live_buffers, scales,
-                                   has_unscaled)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepReport, model, weight, gave_weight, lacks_weight, parameters,
+                                   arriving, is_on_cpu, failure, ran_backward, lacks_loss, is_stale,
+                                   live_buffers, scales, has_unscaled)
 
 void check_same(std::string_view caller, Transport& ranks, std::string_view what,
                 const std::string& text) {
@@ -34,9 +34,13 @@ void check_same(std::string_view caller, Transport& ranks, std::string_view what
        " where rank ", rank, " has ", show(right, second.end()), ".");
 }
 
-StepReport StepReport::of(const ModelTensors& tensors, double weight,
+StepReport StepReport::of(const ModelTensors& tensors, std::optional<double> given,
                           std::vector<size_t> arriving) {
-  StepReport report{.model = tensors.hash(), .weight = weight, .arriving = std::move(arriving)};
+  const double weight = given.value_or(1);
+  StepReport report{.model = tensors.hash(),
+                    .weight = weight,
+                    .gave_weight = given.has_value(),
+                    .arriving = std::move(arriving)};
   for (const auto& entry : tensors.parameters()) {
     report.is_on_cpu = report.is_on_cpu && entry.tensor.is_cpu();
     report.parameters += !entry.tensor.requires_grad()                 ? frozen
@@ -85,6 +89,11 @@ StepReports::StepReports(std::string_view caller, Transport* ranks, const ModelT
     fail(caller, "World::share has divided a batch unevenly, so the ranks must not count alike. ",
          "Give each rank's number of examples as the weight.");
   }
+  const auto silent = std::ranges::find(reports_, false, &StepReport::gave_weight);
+  if (silent != reports_.end() &&
+      std::ranges::any_of(weights, [](double w) { return w != 0 && w != 1; })) {
+    fail(caller, "rank ", silent - reports_.begin(), " gives no weight, and another rank does.");
+  }
 }
 
 bool StepReports::is_used_here(size_t parameter) const {
@@ -112,9 +121,15 @@ void StepReports::check_same_frozen_set() const {
 void StepReports::check_ran_backward() const {
   const bool trains =
       reports_[0].parameters.find_first_not_of(StepReport::frozen) != std::string::npos;
-  if (trains && std::ranges::none_of(reports_, &StepReport::ran_backward)) {
+  if (!trains) return;
+  if (std::ranges::none_of(reports_, &StepReport::ran_backward)) {
     fail(caller_, "no rank has a new gradient. Call it once a step, after backward, on the model ",
          "whose parameters the optimizer has.");
+  }
+  for (size_t rank = 0; rank < reports_.size(); ++rank) {
+    const StepReport& report = reports_[rank];
+    if (!report.lacks_loss || report.ran_backward || report.weight == 0) continue;
+    fail(caller_, "rank ", rank, " has no loss and no new gradient, so its weight must be 0.");
   }
 }
 

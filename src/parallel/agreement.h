@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,12 +23,13 @@ struct StepReport {
   static constexpr char used = 'g';
 
   /// Marks the parameters that have a gradient, or are among the positions `arriving`.
-  static StepReport of(const ModelTensors& tensors, double weight,
+  static StepReport of(const ModelTensors& tensors, std::optional<double> weight,
                        std::vector<size_t> arriving = {});
   void add_scales(const ModelTensors& tensors);
 
   uint64_t model = 0;
   double weight = 0;
+  bool gave_weight = false;
   bool lacks_weight = false;  ///< After an uneven share.
   std::string parameters;     ///< One of those marks for each.
   /// Before a backward pass: the parameters that it will reach, in its order.
@@ -37,6 +39,7 @@ struct StepReport {
   // The rest is for after the pass.
   std::string failure;
   bool ran_backward = false;
+  bool lacks_loss = false;  ///< It gave `backward` an undefined one.
   /// What it has sent during the pass is no longer its gradients.
   bool is_stale = false;
   std::vector<size_t> live_buffers;

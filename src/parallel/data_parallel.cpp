@@ -68,8 +68,8 @@ struct LastStep {
 };
 
 /// The parameters that some rank has a gradient for, by how they travel.
-struct Cargo {
-  Cargo(const ModelTensors& tensors, const StepReports& reports, int64_t bucket_bytes) {
+struct UsedParameters {
+  UsedParameters(const ModelTensors& tensors, const StepReports& reports, int64_t bucket_bytes) {
     for (size_t i = 0; i < tensors.parameters().size(); ++i) {
       const auto& entry = tensors.parameters()[i];
       if (!reports.is_used_anywhere(i) || entry.tensor.numel() == 0) continue;
@@ -178,7 +178,7 @@ class DataParallel::Impl {
     for (const at::Tensor& leaf : arrivals.leaves()) {
       if (const auto position = tensors_.position_of(leaf)) arriving.push_back(*position);
     }
-    StepReport own = StepReport::of(tensors_, weight.value_or(1), std::move(arriving));
+    StepReport own = StepReport::of(tensors_, weight, std::move(arriving));
     own.lacks_weight = lacks_weight;
     const StepReports before(caller, ranks_, tensors_, std::move(own));
     if (!ranks_) {
@@ -193,6 +193,7 @@ class DataParallel::Impl {
     const auto failure = overlaps ? run_overlapped(loss, arrivals, before) : run_plainly(loss);
 
     own = report_after_backward(weight);
+    own.lacks_loss = !loss.defined();
     own.is_stale = !overlaps || overlap_->is_stale();
     if (failure)
       own.failure = detail::concat("rank ", ranks_->rank, " failed: ", cause_of(failure));
@@ -230,7 +231,7 @@ class DataParallel::Impl {
 
   std::exception_ptr run_overlapped(const at::Tensor& loss, detail::GradientArrivals& arrivals,
                                     const StepReports& reports) {
-    const auto expected = Cargo(tensors_, reports, options_.bucket_bytes).whole;
+    const auto expected = UsedParameters(tensors_, reports, options_.bucket_bytes).whole;
     if (!overlap_ || !overlap_->is_for(expected)) {
       ranks_->transfer([&] { overlap_.emplace(*ranks_, expected, options_.bucket_bytes); });
     }
@@ -238,7 +239,7 @@ class DataParallel::Impl {
   }
 
   StepReport report_after_backward(std::optional<double> weight) const {
-    StepReport own = StepReport::of(tensors_, weight.value_or(1));
+    StepReport own = StepReport::of(tensors_, weight);
     own.ran_backward = std::ranges::any_of(tensors_.parameters(), [&](const auto& entry) {
       return last_step_.is_new(entry.tensor.grad());
     });
@@ -254,19 +255,17 @@ class DataParallel::Impl {
     if (ranks_) {
       reports.agree_on_scales();
       const int64_t size = options_.bucket_bytes;
-      const Cargo cargo(tensors_, reports, size);
+      const UsedParameters used(tensors_, reports, size);
       std::vector<at::Tensor> buffers;
       for (const size_t i : reports.all().front().live_buffers) {
         if (options_.sync_buffers) buffers.push_back(tensors_.buffers()[i].tensor);
       }
       ranks_->transfer([&] {
         make_dense(tensors_, reports);
-        bytes =
-            has_summed && overlap_.value().is_for(cargo.whole)
-                ? overlap_.value().deliver()
-                : detail::sum_tensors(*ranks_, gradients_of(cargo.whole), reports.share(), size);
-        bytes +=
-            detail::sum_rows_in_use(*ranks_, gradients_of(cargo.tables), reports.share(), size);
+        bytes = has_summed && overlap_.value().is_for(used.whole)
+                    ? overlap_.value().deliver()
+                    : detail::sum_tensors(*ranks_, gradients_of(used.whole), reports.share(), size);
+        bytes += detail::sum_rows_in_use(*ranks_, gradients_of(used.tables), reports.share(), size);
         bytes += detail::broadcast_tensors(*ranks_, buffers, size);
       });
     }

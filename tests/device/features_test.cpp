@@ -36,6 +36,23 @@ TEST_CASE("a gradient hook has the DeviceScope of the forward, on the device's o
   CHECK(thread != std::this_thread::get_id());
 }
 
+TEST_CASE("a resume on another device says that it is not exact") {
+  const TempDir folder;
+  torch::nn::Linear model(2, 2);
+  model->to(device);
+  const Checkpointer checkpoints(folder.path(), model);
+  checkpoints.save({.step = 1});
+  const auto said_on = [&](torch::Device place) {
+    const LogCapture log;
+    model->to(place);
+    REQUIRE(checkpoints.resume());
+    return std::accumulate(log.lines.begin(), log.lines.end(), std::string());
+  };
+  using Catch::Matchers::ContainsSubstring;
+  CHECK_THAT(said_on(device), !ContainsSubstring("bit-exact"));
+  CHECK_THAT(said_on(second_device), ContainsSubstring("is now on simulated:1"));
+}
+
 TEST_CASE("the cache computes a device's misses together") {
   torch::nn::Sequential model(Counting(), torch::nn::Linear(3, 1));
   model->to(device);

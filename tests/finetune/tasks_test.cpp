@@ -155,6 +155,9 @@ TEST_CASE_METHOD(TaskData, "a pair has token types, and loses tokens of its long
   const auto tokens = data.test.batch(finetune::Rows{0, 1}).tokens;
   CHECK(torch::equal(tokens.types, torch::tensor({{0, 0, 0, 1, 1, 1, 1}, {0, 0, 0, 1, 1, 0, 0}})));
   CHECK(torch::equal(tokens.mask.sum(1), torch::tensor({7, 5})));
+  arguments.max_length = 4;
+  CHECK_THROWS_WITH(load(TaskKind::classify, "text,other,label\na,b,x\nb,c,y\n"),
+                    Catch::Matchers::ContainsSubstring("no room for a token of each text"));
 }
 
 TEST_CASE_METHOD(TaskData, "scores are standardised, and must vary") {

@@ -44,9 +44,10 @@ Tensor train_tower(const thaw::Ranks& ranks, bool overlaps, int64_t bucket_bytes
     const auto rows = ranks.share(batch);
     Tensor last;
     for (const int64_t row : rows) {
-      if (last.defined()) last.backward();
-      last = scaler.scale(model.loss(row) / std::ssize(rows));
+      if (last.defined()) scaler.scale(last).backward();
+      last = model.loss(row) / std::ssize(rows);
     }
+    last = scaler.scale(last);
     if (!overlaps && last.defined()) last.backward();
     const auto weight = static_cast<double>(rows.size());
     bytes += overlaps ? parallel.backward(last, weight) : parallel.average_gradients(weight);
@@ -166,6 +167,23 @@ TEST_CASE("a pass that fails on one rank fails on all, and they can go on", "[.a
   CHECK_CLOSE(model.lower.grad(), Pair::mean(), 1e-6);
 }
 
+TEST_CASE("a weight that cannot be meant is refused, and one of earlier passes is not",
+          "[.all-ranks]") {
+  const auto& world = shared_world();
+  const bool is_first = world.rank() == 0;
+  Pair model;
+  const DataParallel parallel(world, model);
+  Meddle::in_backward = [](const Tensor& gradient) { return gradient; };
+  CHECK_FAILS(parallel.backward(is_first ? model.loss() : Tensor(), 3), "rank 1 has no loss");
+  CHECK_FAILS(parallel.backward(model.loss(), is_first ? std::optional(32.0) : std::nullopt),
+              "rank 1 gives no weight");
+
+  model.zero_grad();
+  if (!is_first) model.loss().backward();
+  parallel.backward(is_first ? model.loss() : Tensor(), 3);
+  CHECK_CLOSE(model.lower.grad(), Pair::mean(), 1e-6);
+}
+
 TEST_CASE("a step does not describe the model, but follows a change to it", "[.all-ranks]") {
   CountingRanks ranks;
   torch::nn::Module model;
@@ -204,6 +222,9 @@ TEST_CASE("a GPU's gradients are exchanged during backward", "[.overlap-on-gpu]"
   CHECK(ranks.sums_of_pageable == 0);
   CHECK(ranks.sums_on_device == (std::getenv("DEVICE_BUFFERS")[0] == '1' ? ranks.sums.load() : 0));
   CHECK_CLOSE(train_tower(ranks, true, 300, device), train_tower(ranks, true, 300), 1e-4);
+
+  const torch::Device on_one_rank = ranks.rank() == 0 ? device : torch::kCPU;
+  CHECK_CLOSE(train_tower(ranks, true, 1 << 20, on_one_rank), expected, 1e-4);
 
   // The CPU's generators differ, and the GPU's do not.
   torch::manual_seed(ranks.rank());

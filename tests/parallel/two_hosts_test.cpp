@@ -1,6 +1,8 @@
 // Two hosts, each with a folder of its own, of which one may die or be cut off.
 #include <csignal>
 
+#include <dlfcn.h>
+
 #include <thaw/thaw.h>
 
 #include "parallel/launch.h"
@@ -114,5 +116,10 @@ TEST_CASE("a run with dropout, a stream and a thaw, on two hosts", "[.on-two-hos
                       static_cast<double>(rows.size()));
     optimizer.step();
     if (++step % 4 == 0) checkpoints.save({.step = step});
+  }
+  // A program may end MPI while its World lives.
+  if (std::string_view(std::getenv("MISHAP")) == "slowness") {
+    CHECK(reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPI_Finalize"))() == 0);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1500));
   }
 }

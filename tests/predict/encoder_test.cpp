@@ -84,6 +84,13 @@ TEST_CASE_METHOD(WithEncoder, "each row gets its label and probabilities, in ord
   }
 }
 
+TEST_CASE_METHOD(WithEncoder, "a header alone gives no answer, and a hint") {
+  make(Task::classify, {"a", "b"});
+  const Answers answers = run("", {"--input", folder.write("empty.csv", "text,label\n")});
+  CHECK(answers.rows.empty());
+  CHECK_THAT(answers.messages, Catch::Matchers::ContainsSubstring("the input has no rows"));
+}
+
 TEST_CASE_METHOD(WithEncoder, "flags choose the pair, the length, the names and the list") {
   make(Task::classify, {"1", "LABEL_0", "2"});
   const auto file = folder.write("pairs.tsv", "x\tc d\ta b\n\ny\ta b c d e f\tg h i j k l\n");

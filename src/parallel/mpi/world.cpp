@@ -91,7 +91,7 @@ class Communicator final : public Transport {
     if (local_size < size && threads == MPI_THREAD_MULTIPLE) {
       MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_RETURN);
       watchdog_ = std::make_unique<Watchdog>(ranks_, options.link_timeout_seconds);
-      if (!started_mpi_) leave_before_finalize();
+      leave_before_finalize();
     } else if (local_size < size && rank == 0) {
       log(LogLevel::warning, "MPI was started without MPI_THREAD_MULTIPLE, so a lost link will ",
           "hang this job. Ask MPI_Init_thread for it, or let the World start MPI.");
@@ -164,23 +164,22 @@ class Communicator final : public Transport {
     }
   }
 
-  // Some MPIs take a device's memory only in their blocking calls.
   void sum(const at::Tensor& flat) const override {
     const c10::DeviceGuard device(flat.device());
     const auto type = flat.scalar_type() == at::kDouble ? MPI_DOUBLE : MPI_FLOAT;
-    meet();
+    const bool blocks = meet_with(flat);
     for_each_part(flat, [&](void* values, int bytes) {
       const int count = bytes / static_cast<int>(flat.element_size());
-      if (!flat.is_cpu())
-        return check(MPI_Allreduce(MPI_IN_PLACE, values, count, type, MPI_SUM, ranks_));
+      if (blocks) return check(MPI_Allreduce(MPI_IN_PLACE, values, count, type, MPI_SUM, ranks_));
       await(Waiting::for_data, MPI_Iallreduce, MPI_IN_PLACE, values, count, type, MPI_SUM);
     });
   }
 
   void broadcast(const at::Tensor& flat) const override {
     const c10::DeviceGuard device(flat.device());
+    const bool blocks = meet_with(flat);
     for_each_part(flat, [&](void* values, int bytes) {
-      if (!flat.is_cpu()) return check(MPI_Bcast(values, bytes, MPI_BYTE, 0, ranks_));
+      if (blocks) return check(MPI_Bcast(values, bytes, MPI_BYTE, 0, ranks_));
       await(Waiting::for_data, MPI_Ibcast, values, bytes, MPI_BYTE, 0);
     });
   }
@@ -235,14 +234,22 @@ class Communicator final : public Transport {
   /// For a program that ends MPI itself while this lives. MPI_COMM_SELF is the first to go then.
   void leave_before_finalize() {
     const auto on_delete = [](MPI_Comm, int, void* self, void*) {
-      static_cast<Communicator*>(self)->leave();
+      auto& communicator = *static_cast<Communicator*>(self);
+      communicator.started_mpi_ = false;
+      communicator.leave();
       return int{MPI_SUCCESS};
     };
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &finalize_key_, nullptr);
     MPI_Comm_set_attr(MPI_COMM_SELF, finalize_key_, this);
   }
 
-  void meet() const { await(Waiting::for_ranks, MPI_Ibarrier); }
+  /// Waits for all ranks, and returns whether any has a device's memory to send. Some MPIs take
+  /// that only in their blocking calls, which all ranks must then make.
+  bool meet_with(const at::Tensor& flat) const {
+    int is_on_device = flat.is_cpu() ? 0 : 1;
+    await(Waiting::for_ranks, MPI_Iallreduce, MPI_IN_PLACE, &is_on_device, 1, MPI_INT, MPI_MAX);
+    return is_on_device != 0;
+  }
 
   /// Tells the other ranks that this one has ended. Does nothing the second time.
   void leave() {

@@ -2,6 +2,7 @@
 #include <ATen/Parallel.h>
 
 #include <thaw/core/lifetime.h>
+#include <thaw/core/tree.h>
 #include <thaw/train/checkpoint.h>
 
 #include "core/files.h"
@@ -22,7 +23,7 @@ namespace {
 using detail::fail;
 using detail::StoredCheckpoint;
 
-void warn_if_inexact(const detail::Manifest& saved, int ranks) {
+void warn_if_inexact(const detail::Manifest& saved, int ranks, at::Device device) {
   const auto compare = [](const char* what, int64_t then, int64_t now) {
     if (then == now) return;
     detail::log(LogLevel::warning, "The number of ", what, " was ", then, " and is now ", now,
@@ -30,6 +31,9 @@ void warn_if_inexact(const detail::Manifest& saved, int ranks) {
   };
   compare("ranks", saved.ranks, ranks);
   compare("threads", saved.threads, at::get_num_threads());
+  if (saved.device.empty() || saved.device == device.str()) return;
+  detail::log(LogLevel::warning, "The model was on ", saved.device, " and is now on ", device,
+              ", so the run is no longer bit-exact.");
 }
 
 /// Nothing if the folder has no checkpoint.
@@ -120,7 +124,8 @@ struct Checkpointer::Run {
                               .best = options.best,
                               .frozen = detail::find_frozen(parts, states),
                               .ranks = ranks(caller).size(),
-                              .threads = at::get_num_threads()};
+                              .threads = at::get_num_threads(),
+                              .device = device_of(model).str()};
     for (const auto& part : parts) manifest.parts[part.name].per_rank = part.state->is_per_rank();
     states[detail::part_name::tensors] = progress.tensors;
     for (const auto& [name, state] : states) {
@@ -162,7 +167,7 @@ struct Checkpointer::Run {
     detail::run_on_all_ranks(caller, all, [&] {
       for (const auto& commit : commits) commit();
       if (all.rank() > 0) return;
-      warn_if_inexact(stored.manifest(), all.size());
+      warn_if_inexact(stored.manifest(), all.size(), device_of(model));
       for (const auto& damage : stored.made_up_for()) {
         detail::log(LogLevel::warning, "In ", path, ", ", damage,
                     ". The model already had that weight.");

@@ -78,6 +78,7 @@ std::string manifest_text(std::string_view caller, const Manifest& manifest) try
                {"threads", manifest.threads}};
   for (const auto& [name, number] : progress.numbers)
     json["numbers"][name] = number_to_json(number);
+  if (!manifest.device.empty()) json["device"] = manifest.device;
   if (!manifest.frozen.empty()) json["frozen"] = manifest.frozen;
   if (const auto& best = manifest.best) {
     json["best"] = {{"metric", best->metric}, {"maximize", best->maximize}, {"keep", best->keep}};
@@ -114,6 +115,7 @@ Manifest parse_manifest(std::string_view caller, std::string_view text,
     json.at("settings").get_to(manifest.settings);
     json.at("ranks").get_to(manifest.ranks);
     json.at("threads").get_to(manifest.threads);
+    manifest.device = json.value("device", "");
     if (const auto best = json.find("best"); best != json.end()) {
       manifest.best = {best->at("metric"), best->at("maximize"), best->at("keep")};
     }

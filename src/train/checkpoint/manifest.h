@@ -48,6 +48,7 @@ struct Manifest {
   std::map<std::string, FrozenWeights> frozen;  ///< For each part that has any.
   int64_t ranks = 1;
   int64_t threads = 1;
+  std::string device = {};  ///< Of rank 0's model. Empty if the checkpoint does not say.
 };
 
 /// One that read_manifest would refuse is an error.

@@ -88,8 +88,8 @@ GradScaler::GradScaler(const GradScalerOptions& options) : options_(options) {
 }
 
 at::Tensor GradScaler::scale(const at::Tensor& loss) {
-  if (!loss.defined()) fail("GradScaler::scale", "the loss is undefined.");
-  if (!options_.enabled) return loss;
+  // A rank without rows has no loss.
+  if (!options_.enabled || !loss.defined()) return loss;
   move_to(loss.device());
   has_scaled_ = true;
   at::Tensor scaled = loss.to(c10::promoteTypes(loss.scalar_type(), at::kFloat)) * scale_.factor;
