@@ -198,7 +198,8 @@ def check_trained_head() -> Path:
 
 def check_ways_agree(graph: Path) -> None:
     frozen = "mpnet.embeddings, **.relative_attention_bias, **.layer.0"
-    flags = ["--epochs", "3", "--freeze", frozen]
+    # Seed 0 gives one weight a first gradient of about Adam's epsilon, where rounding decides.
+    flags = ["--epochs", "3", "--freeze", frozen, "--seed", "1"]
     require("keeping the outputs" in train(graph, "cached", *flags), "the cache is on")
     train(graph, "uncached", *flags, "--cache-mb", "0")
     require(distance("cached", "uncached") < 1e-4, "the cache changes only the rounding")

@@ -45,7 +45,7 @@ at::Tensor run(const std::vector<c10::IValue>& arguments) {
   const at::Tensor all_labels = places.is_cpu() ? known_on_host(given) : given;
   const at::Tensor rows = rows_at(places, arguments[x].toTensor(), arguments);
   const int64_t how = arguments[reduction].toInt();
-  const at::Tensor loss =
+  at::Tensor loss =
       linear_cross_entropy(rows, arguments[weight].toTensor(), tensor_at(arguments, bias),
                            all_labels.index_select(0, places),
                            {.reduction = how == at::Reduction::Mean  ? Reduction::mean

@@ -32,7 +32,8 @@ int64_t send_in_turn(const Transport& ranks, const std::vector<at::Tensor>& tens
     const bool is_whole = plan.members.size() == 1 && first.is_cpu() && first.is_contiguous() &&
                           first.scalar_type() == plan.dtype;
     Bucket bucket(ranks, plan, tensors, is_whole ? first.detach().view(-1) : at::Tensor());
-    for (size_t i = 0; i < plan.members.size() && !(is_whole && factor == 1); ++i) {
+    const bool is_filled = is_whole && factor == 1;
+    for (size_t i = 0; i < plan.members.size() && !is_filled; ++i) {
       bucket.fill(i, tensors[plan.members[i]], factor);
     }
     bucket.seal();

@@ -88,7 +88,9 @@ std::exception_ptr OverlappedSum::run(const Pass& pass) {
   std::exception_ptr failure;
   ranks_.is_in_backward = true;
   try {
-    for (const auto& [_, parameter] : not_arriving) put(parameter);
+    for (size_t i = 0; i < members_.size(); ++i) {
+      if (not_arriving.contains(identity_of(parameters_[i]))) put(i);
+    }
     if (pass.loss.defined()) pass.loss.backward();
     for (size_t i = 0; i < members_.size(); ++i) put(i);
   } catch (...) {

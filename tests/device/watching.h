@@ -1,6 +1,8 @@
 // The cases of this suite run on the simulated device, and ask it what a GPU would have waited for.
 #pragma once
 
+#include <catch2/matchers/catch_matchers_container_properties.hpp>
+
 #include "compat/op_watcher.h"
 #include "simulated_device.h"
 #include "support/testing.h"
@@ -34,4 +36,4 @@ inline Names attention_in(const std::function<void()>& forward) {
 }  // namespace thaw::testing
 
 #define CHECK_NEVER_WAITS(...) \
-  CHECK(::thaw::testing::waits_in([&] { __VA_ARGS__; }) == ::thaw::testing::Names{})
+  CHECK_THAT(::thaw::testing::waits_in([&] { __VA_ARGS__; }), ::Catch::Matchers::IsEmpty())

@@ -291,6 +291,7 @@ class Communicator final : public Transport {
     if (total > INT_MAX)
       fail(caller, "the ranks gave ", with_commas(total), " bytes; the limit is 2 GiB.");
     std::string joined(total, '\0');
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): counts[rank] is its size.
     await(Waiting::for_data, MPI_Iallgatherv, bytes.data(), counts[rank], MPI_BYTE, joined.data(),
           counts.data(), starts.data(), MPI_BYTE);
     std::vector<std::string> messages(size);
